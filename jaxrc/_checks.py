@@ -1,0 +1,162 @@
+"""Checks that entry points run on their arguments. Shapes are always checked, values if known."""
+
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+USE_FLOAT64 = 'call jax.config.update("jax_enable_x64", True) first and build the model in float64'
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer of `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_size(name: str, value: Any, minimum: int = 1) -> int:
+    """`value` as a static integer of at least `minimum`."""
+    try:
+        size = operator.index(value)
+    except TypeError:
+        raise TypeError(
+            f"`{name}` must be a Python integer, since it fixes a shape, but is {value!r}."
+        ) from None
+    if size < minimum:
+        raise ValueError(f"`{name}` must be at least {minimum}, but is {size}.")
+    return size
+
+
+def as_dtype(dtype: DTypeLike | None) -> np.dtype:
+    """A precision that JAX can deliver; `None` is JAX's default."""
+    if dtype is None:
+        return jnp.result_type(float)
+    dtype = np.dtype(dtype)
+    if dtype not in (np.float32, np.float64):
+        raise TypeError(f"`dtype` must be float32 or float64, but is {dtype}.")
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise ValueError(f"`dtype` is float64, which JAX has switched off; {USE_FLOAT64}.")
+    return dtype
+
+
+def as_key(key: Any) -> PRNGKeyArray:
+    """`key`, or a fixed one for `None`."""
+    if key is None:
+        return jax.random.key(0)
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"`key` must be a JAX key, but is {key!r}; pass jax.random.key(0).")
+    return jnp.asarray(key)
+
+
+def as_real(name: str, value: Any) -> np.ndarray | Array:
+    """`value` as an array of real numbers, still in its own precision."""
+    if isinstance(value, jax.Array):
+        array = value
+    elif is_traced(value):
+        array = jnp.asarray(value)
+    else:
+        try:
+            array = np.asarray(value)
+            if array.dtype == object and value is not None:
+                array = array.astype(float)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"`{name}` must be one array of real numbers: {error}") from None
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        held = "None" if value is None else array.dtype
+        raise TypeError(f"`{name}` must hold real numbers, but holds {held}.")
+    return array
+
+
+def as_scalar(
+    name: str, value: Any, dtype: DTypeLike, valid: Callable[[Any], Any], expected: str
+) -> Float[Array, ""]:
+    """A finite number that passes `valid`. A bad traced one becomes NaN, as it cannot raise."""
+    number = as_real(name, value)
+    if number.shape != ():
+        raise ValueError(
+            f"`{name}` must be one number, but has shape {number.shape}; use jax.vmap for several."
+        )
+    if is_traced(number):
+        number = jnp.asarray(number, dtype)
+        return jnp.where(jnp.isfinite(number) & valid(number), number, jnp.nan)
+    if not (abs(float(number)) <= float(jnp.finfo(dtype).max) and valid(float(number))):
+        raise ValueError(f"`{name}` must be {expected}, but is {float(number)}.")
+    return jnp.asarray(number, dtype)
+
+
+def as_nonnegative(name: str, value: Any, dtype: DTypeLike) -> Float[Array, ""]:
+    """A finite number of at least zero."""
+    return as_scalar(name, value, dtype, lambda x: x >= 0, "finite and not negative")
+
+
+def shape_series(name: str, value: Any, channels: int | None = None) -> np.ndarray | Array:
+    """`value` as `(time, channels)`, with its shape checked and its values untouched."""
+    series = as_real(name, value)
+    shape = series.shape
+    if series.ndim == 1:
+        series = series[:, None]
+    if series.ndim != 2:
+        hint = "; use jax.vmap for a batch" if series.ndim == 3 else ""
+        raise ValueError(f"`{name}` has shape {shape}, expected (time, channels){hint}.")
+    if 0 in shape:
+        raise ValueError(f"`{name}` is empty: it has shape {shape}, and needs at least 1 row.")
+    if channels is not None and series.shape[1] != channels:
+        hint = ""
+        if shape[0] == channels:
+            hint = f"; pass `{name}.T`" if len(shape) == 2 else f"; pass `{name}[None]` for one step"
+        raise ValueError(
+            f"`{name}` has shape {shape}, which is {series.shape[1]} channels, "
+            f"expected (time, {channels}){hint}."
+        )
+    return series
+
+
+def check_values(name: str, series: Any, dtype: DTypeLike, *, missing: bool = False) -> None:
+    """Raise at the first value that is not finite in `dtype`. `missing` allows NaN."""
+    if is_traced(series):
+        return
+    series = np.asarray(series)
+    with np.errstate(over="ignore"):
+        cast = series.astype(dtype, copy=False)
+    bad = np.isinf(cast) if missing else ~np.isfinite(cast)
+    if not bad.any():
+        return
+    row, channel = np.argwhere(bad)[0]
+    held = series[row, channel]
+    if np.isfinite(held):
+        remedy = f"that overflows {np.dtype(dtype)}; rescale it, or {USE_FLOAT64}"
+    else:
+        remedy = "use NaN for a missing value" if missing else "fill or drop such rows"
+    raise ValueError(f"`{name}` holds {held} at row {row}, channel {channel}: {remedy}.")
+
+
+def warn_if_unresolved(name: str, series: Any, dtype: DTypeLike) -> None:
+    """Warn if rounding to `dtype` moves a channel by over a ten-thousandth of its range."""
+    if is_traced(series) or np.dtype(dtype) == np.float64 or series.dtype == dtype:
+        return
+    exact = np.ascontiguousarray(np.asarray(series).T, dtype=np.float64)
+    spread = np.fmax.reduce(exact, axis=1) - np.fmin.reduce(exact, axis=1)
+    moved = np.fmax.reduce(np.abs(exact - exact.astype(dtype)), axis=1)
+    lost = np.flatnonzero((spread > 0) & (moved > 1e-4 * spread))
+    if lost.size:
+        warnings.warn(
+            f"{np.dtype(dtype)} cannot resolve channel {lost[0]} of `{name}`: it spans "
+            f"{spread[lost[0]]:.3g} and rounding moves it by {moved[lost[0]]:.3g}. "
+            f"Centre and rescale it, or {USE_FLOAT64}.",
+            stacklevel=4,
+        )
+
+
+def as_series(
+    name: str, value: Any, dtype: DTypeLike, channels: int | None = None, *, missing: bool = False
+) -> Float[Array, "time channels"]:
+    """`value` as a checked `(time, channels)` array of `dtype`. `missing` allows NaN."""
+    series = shape_series(name, value, channels)
+    check_values(name, series, dtype, missing=missing)
+    return jnp.asarray(series, dtype)

@@ -1,0 +1,25 @@
+"""Outcomes as values, for calls that cannot raise because they are traced."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """What became of a fit or a reduction. Zero is success; a code never changes its meaning."""
+
+    SUCCESS = 0
+    NONFINITE_INPUTS = 1
+    """The inputs held NaN or infinity."""
+    INFINITE_TARGETS = 2
+    """The targets held infinity. NaN in a target only leaves that step out."""
+    NO_ROWS = 3
+    """The washout and the missing targets left nothing to train on."""
+    NONFINITE_STATES = 4
+    """The reservoir diverged, or was built under a trace from a bad value."""
+    INVALID_PENALTY = 5
+    """The penalty was negative or not finite."""
+    SOLVE_FAILED = 6
+    """The readout's equations gave no trustworthy solution."""
+    LOW_PRECISION = 7
+    """The model works, but float64 would give a measurably different one."""
+    TOLERANCE_MISSED = 8
+    """A reduction found no smaller model within its tolerance, or the given size exceeds it."""

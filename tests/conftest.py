@@ -1,0 +1,36 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    """Runs a test once in each of JAX's default precisions."""
+    with jax.enable_x64(request.param == "float64"):
+        yield np.dtype(request.param)
+
+
+@pytest.fixture
+def float32():
+    """Runs a test with float64 switched off, as JAX starts."""
+    with jax.enable_x64(False):
+        yield
+
+
+@pytest.fixture(scope="session")
+def santa_fe():
+    """The Santa Fe laser series, standardised, as (time, 1)."""
+    path = Path(__file__).parents[2] / "shared/data/santafe/santafe_laser.txt"
+    if not path.exists():
+        pytest.skip("the Santa Fe laser series is not in ../shared/data")
+    series = np.loadtxt(path)[:, None]
+    return (series - series.mean()) / series.std()
