@@ -1,0 +1,35 @@
+"""Arguments of the generators, as values that the host can compute with."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxrc._checks import as_key, as_real, is_traced
+
+
+def generator(key: PRNGKeyArray | None) -> np.random.Generator:
+    """A NumPy generator drawn from `key`. JAX's own floats would depend on its precision."""
+    _require_concrete("key", key)
+    with jax.ensure_compile_time_eval():
+        seed = jax.random.bits(as_key(key), (4,), "uint32")
+    return np.random.Generator(np.random.PCG64(np.asarray(seed)))
+
+
+def as_positive(name: str, value: Any) -> float:
+    """`value` as one finite number above zero."""
+    _require_concrete(name, value)
+    number = as_real(name, value)
+    if number.shape != () or not 0 < float(number) < math.inf:
+        raise ValueError(f"`{name}` must be one finite, positive number, but is {value!r}.")
+    return float(number)
+
+
+def _require_concrete(name: str, value: Any) -> None:
+    if is_traced(value):
+        raise TypeError(
+            f"`{name}` is traced, but series are generated on the host; "
+            "generate them outside jit and vmap, and stack them for a batch."
+        )

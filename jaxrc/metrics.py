@@ -1,0 +1,148 @@
+"""Scores of predictions against targets, both `(time, channels)`; a 1-D array is one channel.
+
+Shapes must match: nothing is broadcast. A step with NaN in any target channel is left out. A
+prediction that is not finite, at a step that counts, makes an error infinite, so that a diverged
+model loses every comparison.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from jaxrc._checks import (
+    as_scalar,
+    check_values,
+    is_traced,
+    shape_series,
+    warn_if_unresolved,
+)
+
+__all__ = ["mse", "nmse", "nrmse", "rmse", "valid_time"]
+
+Series = Float[Array, "time channels"]
+
+
+def mse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
+    """Mean squared error over all steps and channels."""
+    return _error(*_as_pair(predictions, targets), normalize=False, root=False)
+
+
+def rmse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
+    """The square root of `mse`, in the targets' units."""
+    return _error(*_as_pair(predictions, targets), normalize=False, root=True)
+
+
+def nmse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
+    """Each channel's mean squared error over its target's variance, averaged over channels.
+
+    Predicting the targets' mean scores 1, and a channel's units do not matter. A constant channel
+    has no variance, so its squared value stands in, or 1 if that is zero.
+    """
+    return _error(*_as_pair(predictions, targets), normalize=True, root=False)
+
+
+def nrmse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
+    """The square root of `nmse`: for one channel, RMSE over the targets' standard deviation.
+
+    >>> float(nrmse([0.5, 4.5], [0.0, 4.0]))
+    0.25
+    """
+    return _error(*_as_pair(predictions, targets), normalize=True, root=True)
+
+
+def valid_time(
+    predictions: ArrayLike, targets: ArrayLike, *, threshold: ArrayLike = 0.4, dt: ArrayLike = 1.0
+) -> Float[Array, ""]:
+    """How long a forecast stays right: `dt` times the steps before its error passes `threshold`.
+
+    A step's error is the root mean square over channels, each in standard deviations of its target.
+    A forecast that never passes the threshold scores its whole length. For Lyapunov times, give
+    `dt` as the sampling interval times the largest Lyapunov exponent.
+
+    >>> float(valid_time([0.0, 1.0, 9.0, 3.0], [0.0, 1.0, 2.0, 3.0], dt=0.5))
+    1.0
+    """
+    predictions, targets = _as_pair(predictions, targets)
+    threshold = as_scalar("threshold", threshold, targets.dtype, lambda x: x > 0, "positive")
+    dt = as_scalar("dt", dt, targets.dtype, lambda x: x > 0, "positive")
+    return _valid_steps(predictions, targets, threshold) * dt
+
+
+def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[Series, Series]:
+    predicted = shape_series("predictions", predictions)
+    wanted = shape_series("targets", targets)
+    if predicted.shape != wanted.shape:
+        hint = "; transpose one" if predicted.shape == wanted.shape[::-1] else ""
+        raise ValueError(
+            f"`predictions` has shape {predicted.shape} and `targets` {wanted.shape}, "
+            f"expected the same (time, channels){hint}."
+        )
+    dtype = jnp.result_type(_precision(predicted), _precision(wanted), jnp.float32)
+    check_values("targets", wanted, dtype, missing=True)
+    warn_if_unresolved("targets", wanted, dtype)
+    if not is_traced(wanted) and np.isnan(np.asarray(wanted)).any(axis=1).all():
+        raise ValueError(f"All {len(wanted)} rows of `targets` hold NaN: nothing is left to score.")
+    with np.errstate(over="ignore"):
+        return jnp.asarray(predicted, dtype), jnp.asarray(wanted, dtype)
+
+
+def _precision(series: np.ndarray | Array) -> np.dtype:
+    floating = jnp.issubdtype(series.dtype, jnp.floating)
+    return jax.dtypes.canonicalize_dtype(series.dtype if floating else float)
+
+
+class _Comparison(NamedTuple):
+    errors: Series
+    """Zero wherever a step is left out or has diverged, which keeps derivatives finite."""
+    counted: Bool[Array, " time"]
+    diverged: Bool[Array, " time"]
+    meaningless: Bool[Array, ""]
+    """Whether the targets are of a kind that a direct call refuses."""
+
+
+def _compare(predictions: Series, targets: Series, normalize: bool) -> _Comparison:
+    counted = ~jnp.isnan(targets).any(axis=1)
+    meaningless = jnp.isinf(targets).any() | ~counted.any()
+    targets = jnp.where(counted[:, None], targets, 0)
+    diverged = counted & ~jnp.isfinite(predictions - targets).all(axis=1)
+    errors = jnp.where((counted & ~diverged)[:, None], predictions - targets, 0)
+    if normalize:
+        errors = errors / _deviation(targets, counted[:, None])
+    return _Comparison(errors, counted, diverged, meaningless)
+
+
+def _deviation(targets: Series, rows: Bool[Array, "time 1"]) -> Float[Array, "1 channels"]:
+    """Each channel's standard deviation, taken on a unit range so that no square overflows."""
+    fixed = jax.lax.stop_gradient(targets)
+    low = fixed.min(axis=0, keepdims=True, where=rows, initial=jnp.inf)
+    span = fixed.max(axis=0, keepdims=True, where=rows, initial=-jnp.inf) - low
+    varies = span > 0
+    span = jnp.where(varies, span, jnp.where(low == 0, 1, jnp.abs(low)))
+    variance = jnp.where(rows, (targets - low) / span, 0).var(axis=0, keepdims=True, where=rows)
+    return span * jnp.sqrt(jnp.where(varies, variance, 1))
+
+
+@jax.jit(static_argnames=("normalize", "root"))
+def _error(predictions: Series, targets: Series, normalize: bool, root: bool) -> Float[Array, ""]:
+    errors, counted, diverged, meaningless = _compare(predictions, targets, normalize)
+    largest = jax.lax.stop_gradient(jnp.abs(errors).max())
+    unit = jnp.where(largest > 0, largest, 1)
+    mean = jnp.mean((errors / unit) ** 2, where=counted[:, None])
+    # The square root has no derivative at zero; a perfect fit gets a zero one.
+    score = largest * jnp.sqrt(jnp.where(largest > 0, mean, 1)) if root else unit * (unit * mean)
+    score = jnp.where(diverged.any() | jnp.isinf(largest), jnp.inf, score)
+    return jnp.where(meaningless, jnp.nan, score)
+
+
+@jax.jit
+def _valid_steps(
+    predictions: Series, targets: Series, threshold: Float[Array, ""]
+) -> Float[Array, ""]:
+    errors, _, diverged, meaningless = _compare(predictions, targets, normalize=True)
+    failed = diverged | (jnp.sqrt(jnp.mean(errors**2, axis=1)) > threshold)
+    steps = jnp.where(failed.any(), jnp.argmax(failed), len(failed)).astype(errors.dtype)
+    return jnp.where(meaningless | jnp.isnan(threshold), jnp.nan, steps)
