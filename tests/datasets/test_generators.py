@@ -26,7 +26,7 @@ def test_narma_matches_a_plain_loop(order, coefficients):
 
 
 def test_narma_stays_bounded_and_exact_where_free_inputs_diverge(monkeypatch):
-    length, key = 10_000, jax.random.key()
+    length, key = 10_000, jax.random.key(7)
     inputs, targets = (np.asarray(series)[:, 0] for series in narma(length, key=key))
     memory = np.convolve(targets, np.ones(10), "valid")[:-1]
     expected = targets[9:-1] * (0.3 + 0.05 * memory) + 1.5 * inputs[1:-9] * inputs[10:] + 0.1
@@ -35,8 +35,8 @@ def test_narma_stays_bounded_and_exact_where_free_inputs_diverge(monkeypatch):
     counts, _ = np.histogram(inputs, bins=10, range=(0, 0.5))
     np.testing.assert_allclose(counts, length / 10, atol=4 * np.sqrt(length / 10))
 
-    monkeypatch.setattr("jaxrc.datasets._narma._RUNAWAY", 1e100)
-    assert narma(length, key=key)[1].max() > 10
+    monkeypatch.setattr("jaxrc.datasets._narma._RUNAWAY", np.inf)
+    assert np.isinf(narma(length, key=key)[1]).any()
 
 
 @pytest.mark.parametrize(("tau", "dt"), [(17.0, 1.0), (23.37, 0.73)])
