@@ -1,1 +1,20 @@
-"""Reservoir computing in JAX."""
+"""Reservoir computing in JAX: train a large reservoir fast, then reduce it."""
+
+from . import datasets, metrics, operators
+from ._status import Status
+from .readouts import Ridge
+from .systems import ESN, AbstractSystem, Model
+from .training import fit, forecast
+
+__all__ = [
+    "ESN",
+    "AbstractSystem",
+    "Model",
+    "Ridge",
+    "Status",
+    "datasets",
+    "fit",
+    "forecast",
+    "metrics",
+    "operators",
+]

@@ -73,26 +73,46 @@ def as_real(name: str, value: Any) -> np.ndarray | Array:
     return array
 
 
+def as_bounded(
+    name: str, value: Any, dtype: DTypeLike, valid: Callable[[Any], Any], expected: str
+) -> Float[Array, "..."]:
+    """Finite numbers that pass `valid`. A bad traced one becomes NaN, as it cannot raise."""
+    numbers = as_real(name, value)
+    if is_traced(numbers):
+        numbers = jnp.asarray(numbers, dtype)
+        return jnp.where(jnp.isfinite(numbers) & valid(numbers), numbers, jnp.nan)
+    known = np.asarray(numbers, np.float64)
+    good = (np.abs(known) <= np.finfo(dtype).max) & valid(known)  # pyright: ignore
+    if not good.all():
+        raise ValueError(f"`{name}` must be {expected}, but holds {known[~good][0]}.")
+    return jnp.asarray(known, dtype)
+
+
 def as_scalar(
     name: str, value: Any, dtype: DTypeLike, valid: Callable[[Any], Any], expected: str
 ) -> Float[Array, ""]:
-    """A finite number that passes `valid`. A bad traced one becomes NaN, as it cannot raise."""
+    """One number, checked as by `as_bounded`."""
     number = as_real(name, value)
     if number.shape != ():
         raise ValueError(
             f"`{name}` must be one number, but has shape {number.shape}; use jax.vmap for several."
         )
-    if is_traced(number):
-        number = jnp.asarray(number, dtype)
-        return jnp.where(jnp.isfinite(number) & valid(number), number, jnp.nan)
-    if not (abs(float(number)) <= float(jnp.finfo(dtype).max) and valid(float(number))):
-        raise ValueError(f"`{name}` must be {expected}, but is {float(number)}.")
-    return jnp.asarray(number, dtype)
+    return as_bounded(name, number, dtype, valid, expected)
 
 
 def as_nonnegative(name: str, value: Any, dtype: DTypeLike) -> Float[Array, ""]:
     """A finite number of at least zero."""
     return as_scalar(name, value, dtype, lambda x: x >= 0, "finite and not negative")
+
+
+def as_weights(name: str, value: Any, dtype: DTypeLike) -> Float[Array, "..."]:
+    """`value` as an array of `dtype`, all finite."""
+    weights = jnp.asarray(as_real(name, value), dtype)
+    if not is_traced(weights) and not np.isfinite(weights).all():
+        raise ValueError(
+            f"`{name}` holds NaN or infinity in {weights.dtype}, expected finite weights."
+        )
+    return weights
 
 
 def shape_series(name: str, value: Any, channels: int | None = None) -> np.ndarray | Array:
@@ -109,7 +129,9 @@ def shape_series(name: str, value: Any, channels: int | None = None) -> np.ndarr
     if channels is not None and series.shape[1] != channels:
         hint = ""
         if shape[0] == channels:
-            hint = f"; pass `{name}.T`" if len(shape) == 2 else f"; pass `{name}[None]` for one step"
+            hint = (
+                f"; pass `{name}.T`" if len(shape) == 2 else f"; pass `{name}[None]` for one step"
+            )
         raise ValueError(
             f"`{name}` has shape {shape}, which is {series.shape[1]} channels, "
             f"expected (time, {channels}){hint}."

@@ -1,0 +1,74 @@
+"""The operator interface."""
+
+import abc
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+
+class AbstractOperator(eqx.Module):
+    """A matrix that knows its structure. It multiplies, transposes and densifies."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """`(rows, columns)`."""
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype:
+        """The precision of the entries."""
+
+    @abc.abstractmethod
+    def mv(self, x: Float[Array, "columns *lanes"]) -> Float[Array, "rows *lanes"]:
+        """The product with a vector, or with each column of a `(columns, lanes)` array."""
+
+    @abc.abstractmethod
+    def as_matrix(self) -> Float[Array, "rows columns"]:
+        """The dense matrix."""
+
+    def transpose(self) -> "AbstractOperator":
+        """The transposed operator."""
+        return Transposed(self)
+
+
+class Transposed(AbstractOperator):
+    """The transpose of an operator whose structure does not survive transposing."""
+
+    operator: AbstractOperator
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self.operator.shape
+        return columns, rows
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.operator.dtype
+
+    def mv(self, x: Float[Array, "columns *lanes"]) -> Float[Array, "rows *lanes"]:
+        dtype = jnp.result_type(x, self.dtype)
+        origin = jnp.zeros((self.shape[0], *x.shape[1:]), dtype)
+        _, pull_back = jax.vjp(self.operator.mv, origin)
+        return pull_back(x.astype(dtype))[0]
+
+    def as_matrix(self) -> Float[Array, "rows columns"]:
+        return self.operator.as_matrix().T
+
+    def transpose(self) -> AbstractOperator:
+        return self.operator
+
+
+def per_row(vector: Float[Array, "*rows"], like: Array) -> Array:
+    """`vector` (or a scalar) shaped to apply to every lane of `like`, whose first axis is rows."""
+    return vector.reshape(vector.shape + (1,) * (like.ndim - vector.ndim))
+
+
+def check_operand(operator: AbstractOperator, x: Array) -> None:
+    """Raise unless `operator` can multiply `x`."""
+    columns = operator.shape[1]
+    if x.ndim not in (1, 2) or x.shape[0] != columns:
+        raise ValueError(f"`x` has shape {x.shape}, expected ({columns},) or ({columns}, lanes).")

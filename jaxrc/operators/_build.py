@@ -1,0 +1,90 @@
+"""Operators from a key or from a user's matrix, stored in whichever form multiplies faster."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .._checks import as_weights
+from .._memory import require_memory
+from ._base import AbstractOperator
+from ._dense import Dense
+from ._radius import spectral_radius
+from ._sparse import FixedDegree
+
+
+def _prefers_dense(columns: int, degree: int) -> bool:
+    """A gathered link costs about as much as six entries of a dense product."""
+    return columns <= 32 or 6 * degree > columns
+
+
+def require_operator_memory(size: int, degree: int, dtype: np.dtype) -> None:
+    """Refuse a random operator that cannot be drawn in the device's memory."""
+    entries = size * (size if _prefers_dense(size, degree) else degree)
+    require_memory(
+        3 * entries * (dtype.itemsize + 4),
+        f"A reservoir of {size:,} neurons with {min(degree, size):,} links each",
+        "lower `size` or `degree`",
+    )
+
+
+def random_operator(
+    key: PRNGKeyArray, size: int, degree: int, radius: Float[Array, ""]
+) -> AbstractOperator:
+    """A square operator with `degree` normal entries per row, scaled to a spectral radius.
+
+    Numbers are drawn in float32, so one key gives the same operator in both precisions.
+    """
+    degree = min(degree, size)
+    value_key, gap_key, turn_key = jax.random.split(key, 3)
+    values = jax.random.normal(value_key, (degree, size), jnp.float32).astype(radius.dtype)
+    if degree == size:
+        operator = Dense(values)
+    else:
+        # Sorted draws plus their rank are distinct; a random turn makes all columns equally likely.
+        gaps = jax.random.randint(gap_key, (degree, size), 0, size - degree + 1, jnp.int32)
+        turn = jax.random.randint(turn_key, (1, size), 0, size, jnp.int32)
+        rank = jnp.arange(degree, dtype=jnp.int32)[:, None]
+        operator = FixedDegree((jnp.sort(gaps, axis=0) + rank + turn) % size, values, size)
+        if _prefers_dense(size, degree):
+            operator = Dense(operator.as_matrix())
+    factor = radius / spectral_radius(operator, rounds=max(1, 16 // degree**2))
+    return jax.tree.map(lambda a: a * factor if eqx.is_inexact_array(a) else a, operator)
+
+
+def as_operator(name: str, matrix: Any, dtype: np.dtype) -> AbstractOperator:
+    """An array, a SciPy sparse matrix or an operator, as an operator of `dtype`."""
+    if isinstance(matrix, AbstractOperator):
+        return jax.tree.map(
+            lambda a: as_weights(name, a, dtype) if eqx.is_inexact_array(a) else a, matrix
+        )
+    if scipy.sparse.issparse(matrix):
+        return _from_sparse(name, scipy.sparse.csr_array(matrix), dtype)
+    matrix = as_weights(name, matrix, dtype)
+    if matrix.ndim != 2:
+        raise ValueError(f"`{name}` has shape {matrix.shape}, expected a matrix.")
+    return Dense(matrix)
+
+
+def _from_sparse(name: str, matrix: Any, dtype: np.dtype) -> AbstractOperator:
+    rows, columns = matrix.shape
+    counts = np.diff(matrix.indptr)
+    degree = counts.max(initial=1)
+    dense = _prefers_dense(columns, degree)
+    require_memory(
+        2 * rows * (columns if dense else 2 * degree) * dtype.itemsize,
+        f"`{name}`, with {rows:,} rows and {degree:,} links in the fullest,",
+        "thin out its fullest rows, since every row is padded to that length",
+    )
+    if dense:
+        return Dense(as_weights(name, matrix.toarray(), dtype))
+    row = np.repeat(np.arange(rows), counts)
+    link = np.arange(len(row)) - matrix.indptr[row]
+    indices = np.zeros((degree, rows), np.int32)
+    values = np.zeros((degree, rows), matrix.dtype)
+    indices[link, row], values[link, row] = matrix.indices, matrix.data
+    return FixedDegree(jnp.asarray(indices), as_weights(name, values, dtype), columns)

@@ -1,0 +1,53 @@
+"""Dense matrices."""
+
+import functools
+import operator
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from ._base import AbstractOperator, check_operand, per_row
+
+_FUSED_COLUMNS = 4
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` in full precision; GPUs otherwise round float32 factors to ten bits."""
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def multiply(
+    matrix: Float[Array, "rows columns"], x: Float[Array, "columns *lanes"]
+) -> Float[Array, "rows *lanes"]:
+    """`matrix @ x` inside a step. Few columns are summed in line, which fuses with the rest."""
+    columns = matrix.shape[1]
+    if not 0 < columns <= _FUSED_COLUMNS:
+        return matmul(matrix, x)
+    terms = (per_row(matrix[:, j], x) * x[j : j + 1] for j in range(columns))
+    return functools.reduce(operator.add, terms)
+
+
+class Dense(AbstractOperator):
+    """A matrix stored entry by entry."""
+
+    matrix: Float[Array, "rows columns"]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[-2], self.matrix.shape[-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.dtype
+
+    def mv(self, x: Float[Array, "columns *lanes"]) -> Float[Array, "rows *lanes"]:
+        check_operand(self, x)
+        return multiply(self.matrix, x)
+
+    def as_matrix(self) -> Float[Array, "rows columns"]:
+        return self.matrix
+
+    def transpose(self) -> "Dense":
+        return Dense(self.matrix.T)

@@ -1,0 +1,79 @@
+"""Sparse matrices with the same number of links in every row."""
+
+import functools
+import operator
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Integer
+
+from .._checks import is_traced
+from ._base import AbstractOperator, check_operand, per_row
+
+_UNROLLED_LINKS = 16
+
+
+class FixedDegree(AbstractOperator):
+    """A sparse matrix: row i holds `values[k, i]` in column `indices[k, i]`, for every link k.
+
+    Links that share a column add up. A row with fewer links is padded with values of zero.
+    """
+
+    indices: Integer[Array, "degree rows"]
+    values: Float[Array, "degree rows"]
+    columns: int = eqx.field(static=True)
+
+    def __check_init__(self) -> None:
+        if self.indices.shape != self.values.shape or self.values.ndim < 2 or not self.values.size:
+            raise ValueError(
+                f"`indices` has shape {self.indices.shape} and `values` {self.values.shape}, "
+                "expected the same (degree, rows), with at least one link."
+            )
+        if not is_traced(self.indices):
+            indices = np.asarray(self.indices)
+            if indices.min() < 0 or indices.max() >= self.columns:
+                raise ValueError(
+                    f"`indices` spans {indices.min()} to {indices.max()}, "
+                    f"expected 0 to {self.columns - 1}."
+                )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[-1], self.columns
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    def mv(self, x: Float[Array, "columns *lanes"]) -> Float[Array, "rows *lanes"]:
+        check_operand(self, x)
+        x = jnp.asarray(x)
+        degree, rows = self.values.shape
+        # The first links are summed in line and the rest in equal groups, so that compile time
+        # does not grow with the degree.
+        first = (degree - 1) % _UNROLLED_LINKS + 1
+        total = _sum_links(self.indices[:first], self.values[:first], x)
+        if first == degree:
+            return total
+        groups = [a[first:].reshape(-1, _UNROLLED_LINKS, rows) for a in (self.indices, self.values)]
+        return lax.scan(lambda s, g: (s + _sum_links(g[0], g[1], x), None), total, groups)[0]
+
+    def as_matrix(self) -> Float[Array, "rows columns"]:
+        rows = jnp.arange(self.shape[0])[None]
+        return jnp.zeros(self.shape, self.dtype).at[rows, self.indices].add(self.values)
+
+
+def _sum_links(
+    indices: Integer[Array, "links rows"],
+    values: Float[Array, "links rows"],
+    x: Float[Array, "columns *lanes"],
+) -> Float[Array, "rows *lanes"]:
+    """One gather per link: XLA fuses these into one loop, unlike one gather and a sum."""
+    terms = (
+        per_row(values[k], x)
+        * x.at[indices[k]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        for k in range(len(values))
+    )
+    return functools.reduce(operator.add, terms)

@@ -1,0 +1,85 @@
+"""Ridge regression by streamed QR: several times slower than normal equations, but never squares."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg as linalg
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from ..operators._dense import matmul
+from ..systems import LinearReadout
+from ._base import AbstractEstimator
+from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, sample_rows
+
+
+class _Carry(NamedTuple):
+    origin: Origin
+    root: Float[Array, "columns columns"]
+    """A matrix with the same Gram matrix as the columns [1, x, y]."""
+
+
+class RidgeByQR(AbstractEstimator):
+    """The same readout as `Ridge`, for problems whose normal equations round too much."""
+
+    penalty: Float[Array, ""]
+
+    def init(
+        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
+    ) -> _Carry:
+        columns = 1 + features + outputs
+        return _Carry(Origin.zero(features, outputs, dtype), jnp.zeros((columns, columns), dtype))
+
+    def update(
+        self,
+        carry: _Carry,
+        x: Float[Array, "rows features"],
+        y: Float[Array, "rows outputs"],
+        weight: Float[Array, " rows"],
+        index: Int[Array, " rows"],
+    ) -> _Carry:
+        origin = lax.cond(
+            carry.root[0, 0] != 0,
+            lambda: carry.origin,
+            lambda: find_origin(*sample_rows(x, y, weight, 256)),
+        )
+
+        def add(root: Array, x: Array, y: Array, weight: Array) -> Array:
+            return _compress(
+                jnp.concatenate([root, jnp.concatenate(origin.centre(x, y, weight), 1)])
+            )
+
+        return _Carry(origin, fold_rows(add, carry.root, x, y, weight, max(2048, 4 * x.shape[1])))
+
+    def finish(self, carry: _Carry) -> tuple[LinearReadout, Int[Array, ""]]:
+        origin, root = carry
+        features = len(origin.x)
+        one, rest = root[:, 0], root[:, 1:]
+        count = jnp.sum(one**2)
+        means = matmul(one, rest) / count
+        x, y = jnp.split(rest - jnp.outer(one, means), [features], axis=1)
+        x_mean, y_mean = jnp.split(means, [features])
+        energy = jnp.sum(x**2, 0) + count * (origin.x + x_mean) ** 2
+        penalty = floor_penalty(self.penalty, energy)
+
+        ridge = jnp.sqrt(penalty) * jnp.eye(features, dtype=x.dtype)
+        q, r = jnp.linalg.qr(jnp.concatenate([x, ridge]))
+        weights = linalg.solve_triangular(r, matmul(q[: len(x)].T, y))
+        loss = jnp.sum((y - matmul(x, weights)) ** 2, 0) + penalty * jnp.sum(weights**2, 0)
+        return conclude(origin, weights, x_mean, y_mean, self.penalty, energy, loss)
+
+
+@jax.custom_jvp
+def _compress(tall: Float[Array, "rows columns"]) -> Float[Array, "columns columns"]:
+    """A square matrix with the same Gram matrix."""
+    return jnp.linalg.qr(tall, mode="r")
+
+
+@_compress.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # QR's own derivative inverts R, which is singular here. Only RᵀR matters to the fit, and this
+    # tangent, though not triangular, gives that product its true derivative.
+    q, r = jnp.linalg.qr(primals[0])
+    return r, matmul(q.T, tangents[0])

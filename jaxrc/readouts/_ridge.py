@@ -1,0 +1,184 @@
+"""Ridge regression by normal equations that float32 can hold.
+
+Reservoir states lie close to a few directions. Squaring them buries the weak directions, which
+the fit needs, under the rounding of the strong ones. So the strong directions V are found from a
+sample, and each centred row x is split into p = xV and the small remainder z = x - pVᵀ. Products
+of [p, z] round in proportion to each column's own size, and the weights are Va + (I - VVᵀ)b for
+the solution [a, b]. The rounding that is left is estimated after the solve; where it matters, the
+status sends `fit` to streamed QR.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg as linalg
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from .._checks import as_dtype, as_nonnegative
+from .._memory import require_memory
+from .._status import Status
+from ..operators._dense import matmul
+from ..systems import LinearReadout
+from ._base import AbstractEstimator
+from ._gram import add_gram, assemble_gram, zero_gram
+from ._qr import RidgeByQR
+from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, sample_rows
+
+
+class _Frame(NamedTuple):
+    """Coordinates that keep the sums small. The solution does not depend on them."""
+
+    origin: Origin
+    directions: Float[Array, "features strong"]
+    guess: Float[Array, "strong outputs"]
+    """A rough solution, taken off the targets so that only what it misses is accumulated."""
+
+
+class _Carry(NamedTuple):
+    frame: _Frame
+    gram: tuple[Array, ...]
+    """Upper blocks of the Gram matrix of the columns [1, p, z, y - p guess]."""
+    updates: Float[Array, ""]
+
+
+class Ridge(AbstractEstimator):
+    """Minimises `‖Y - XW - c‖² + penalty ‖W‖²`.
+
+    The sum is not divided by the number of rows, and the intercept `c` is not penalised.
+    """
+
+    penalty: Float[Array, ""]
+
+    def __init__(self, penalty: Any = 1e-6) -> None:
+        self.penalty = as_nonnegative("penalty", penalty, as_dtype(None))
+
+    def init(
+        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
+    ) -> _Carry:
+        strong = min(features, max(32, features // 16))
+        frame = _Frame(
+            Origin.zero(features, outputs, dtype),
+            jnp.zeros((features, strong), dtype),
+            jnp.zeros((strong, outputs), dtype),
+        )
+        return _Carry(
+            frame, zero_gram(1 + strong + features + outputs, dtype), jnp.zeros((), dtype)
+        )
+
+    def update(
+        self,
+        carry: _Carry,
+        x: Float[Array, "rows features"],
+        y: Float[Array, "rows outputs"],
+        weight: Float[Array, " rows"],
+        index: Int[Array, " rows"],
+    ) -> _Carry:
+        strong = carry.frame.directions.shape[1]
+        frame = lax.cond(
+            carry.gram[0][0, 0] > 0,
+            lambda: carry.frame,
+            lambda: _find_frame(*sample_rows(x, y, weight, 8 * strong), strong, self.penalty),
+        )
+
+        def add(gram: tuple[Array, ...], x: Array, y: Array, weight: Array) -> tuple[Array, ...]:
+            one, x, y = frame.origin.centre(x, y, weight)
+            p = matmul(x, frame.directions)
+            z = x - matmul(p, frame.directions.T)
+            return add_gram(gram, jnp.concatenate([one, p, z, y - matmul(p, frame.guess)], 1))
+
+        # A chunk is summed by itself first, so that a long series does not round away its rows.
+        gram = fold_rows(add, jax.tree.map(jnp.zeros_like, carry.gram), x, y, weight, 1024)
+        return _Carry(frame, jax.tree.map(jnp.add, carry.gram, gram), carry.updates + 1)
+
+    def finish(self, carry: _Carry) -> tuple[LinearReadout, Int[Array, ""]]:
+        origin, V, guess = carry.frame
+        gram = assemble_gram(carry.gram)
+        features, strong = V.shape
+        n = strong + features
+        count, means = gram[0, 0], gram[0, 1:] / gram[0, 0]
+        squares = jnp.diagonal(gram)[1:]
+        gram = gram[1:, 1:] - count * jnp.outer(means, means)
+        x_mean = matmul(V, means[:strong]) + means[strong:n]
+        y_mean = matmul(means[:strong], guess) + means[n:]
+        energy = (
+            matmul(V * V, squares[:strong]) + squares[strong:n] + count * (origin.x + x_mean) ** 2
+        )
+        penalty = floor_penalty(self.penalty, energy)
+
+        # z has no part along V. Giving that part a typical weight keeps the matrix definite.
+        pin = lax.stop_gradient(squares[strong:n].mean()) * matmul(V, V.T)
+        normal = gram[:n, :n] + jnp.pad(pin, (strong, 0)) + penalty * jnp.eye(n, dtype=V.dtype)
+        right = gram[:n, n:] - penalty * jnp.pad(guess, ((0, features), (0, 0)))
+        solution, factor, factored = _solve(normal, right)
+
+        a, b = solution[:strong] + guess, solution[strong:]
+        weights = b + matmul(V, a - matmul(V.T, b))
+        loss = squares[n:] - count * means[n:] ** 2 + penalty * jnp.sum(guess**2, 0)
+        loss = loss - jnp.sum(right * solution, 0)
+        excess = _excess_loss(factor, jnp.sqrt(squares[:n]), solution, carry.updates)
+        trusted = factored & jnp.all(excess <= 4 * jnp.finfo(V.dtype).eps ** 0.5 * loss)
+        readout, status = conclude(origin, weights, x_mean, y_mean, self.penalty, energy, loss)
+        trusted |= status == Status.INVALID_PENALTY
+        return readout, jnp.where(trusted, status, Status.SOLVE_FAILED)
+
+    def fallback(self) -> RidgeByQR:
+        return RidgeByQR(self.penalty)
+
+    def check_memory(self, features: int, outputs: int, dtype: np.dtype) -> None:
+        require_memory(
+            6 * (1.1 * features + outputs) ** 2 * dtype.itemsize,
+            f"A ridge readout from {features:,} features to {outputs:,} outputs in {dtype}",
+            "lower the reservoir's `size`: the need grows with its square",
+        )
+
+
+def _find_frame(x: Array, y: Array, weight: Array, strong: int, penalty: Array) -> _Frame:
+    """A frame for a sample of rows. Subspace iteration by QR also orders V by strength."""
+    origin = find_origin(x, y, weight)
+    _, x, y = origin.centre(x, y, weight)
+    probe = np.random.default_rng(0).standard_normal((len(x), strong)).astype(x.dtype)
+
+    def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        V = jnp.linalg.qr(matmul(x.T, carry[1]))[0]
+        return V, jnp.linalg.qr(matmul(x, V))[0]
+
+    V, _ = lax.fori_loop(0, 2, iterate, (jnp.zeros((x.shape[1], strong), x.dtype), probe))
+    p = matmul(x, V)
+    normal = matmul(p.T, p)
+    # The damping keeps the guess no larger than the solution, which must cancel any excess.
+    damping = lax.stop_gradient(penalty).astype(x.dtype) + 1e-4 * jnp.trace(normal) / strong
+    guess = _solve(normal + damping * jnp.eye(strong, dtype=x.dtype), matmul(p.T, y))[0]
+    return _Frame(origin, V, jnp.where(jnp.isfinite(guess), guess, 0))
+
+
+def _solve(normal: Array, right: Array) -> tuple[Array, Array, Array]:
+    """The solution, the Cholesky factor and whether that exists.
+
+    If not, the solution is zero, which keeps NaN out of the derivative of whatever replaces it.
+    """
+    factor = lax.linalg.cholesky(lax.stop_gradient(normal), symmetrize_input=False)
+    factored = jnp.isfinite(jnp.diagonal(factor)).all()
+    factor = jnp.where(factored, factor, jnp.eye(len(factor), dtype=factor.dtype))
+    solution = lax.custom_linear_solve(
+        lambda w: matmul(normal, w),
+        jnp.where(factored, right, 0),
+        lambda _, b: linalg.cho_solve((factor, True), b),
+        symmetric=True,
+    )
+    return solution, factor, factored
+
+
+def _excess_loss(factor: Array, norms: Array, solution: Array, updates: Array) -> Array:
+    """How far above its minimum the Gram matrix's rounding leaves each output's loss.
+
+    Entry (i, j) is off by about eps times the norms of columns i and j, with a random sign. An
+    error G in the matrix costs ‖factor⁻¹ G solution‖², which a few random probes estimate.
+    """
+    factor, norms, solution = lax.stop_gradient((factor, norms, solution))
+    probes = np.random.default_rng(0).choice([-1, 1], (len(norms), 8)).astype(norms.dtype)
+    gain = jnp.sum(linalg.solve_triangular(factor, norms[:, None] * probes, lower=True) ** 2) / 8
+    error = jnp.finfo(norms.dtype).eps * jnp.linalg.norm(norms[:, None] * solution, axis=0)
+    return (1 + updates / 16) * gain * error**2

@@ -1,0 +1,103 @@
+"""The system interface."""
+
+import abc
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from .._checks import as_series, as_weights
+from .._memory import require_memory
+from ._drive import drive
+
+State = PyTree[Float[Array, "..."]]
+
+
+class AbstractSystem(eqx.Module):
+    """A system `(x_t, y_t) = step(x_{t-1}, u_t)`, where `u` and `y` are vectors.
+
+    A subclass defines `init_state`, `step`, `input_size` and `output_size`, and then works with
+    every function that takes a system. The state is any pytree of floating arrays.
+    """
+
+    input_size: eqx.AbstractVar[int]
+    output_size: eqx.AbstractVar[int]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # An inherited fast step would compute the parent's recurrence, not this one's.
+        if "_step_lanes" not in vars(cls):
+            cls._step_lanes = AbstractSystem._step_lanes
+
+    @abc.abstractmethod
+    def init_state(self) -> State:
+        """The state before the first input."""
+
+    @abc.abstractmethod
+    def step(
+        self, state: State, u: Float[Array, " inputs"]
+    ) -> tuple[State, Float[Array, " outputs"]]:
+        """The next state and the output, for one input."""
+
+    def _step_lanes(
+        self, state: State, u: Float[Array, "inputs lanes"]
+    ) -> tuple[State, Float[Array, "outputs lanes"]]:
+        """`step` on many states at once, held along a last axis."""
+        return jax.vmap(lambda x, v: self.step(x, v), in_axes=-1, out_axes=-1)(state, u)
+
+    @property
+    def state_size(self) -> int:
+        """How many real numbers the state holds."""
+        leaves = jax.tree.leaves(jax.eval_shape(lambda: self.init_state()))
+        return sum(math.prod(leaf.shape) for leaf in leaves)
+
+    def run(
+        self, inputs: Any, state: State | None = None
+    ) -> tuple[State, Float[Array, "time outputs"]]:
+        """Drive the system with `(time, input_size)` inputs, from `state` or the initial state.
+
+        Returns the last state, from which a later call can go on, and every output.
+        """
+        dtype = system_dtype(self)
+        inputs = as_series("inputs", inputs, dtype, self.input_size)
+        require_memory(
+            2 * len(inputs) * self.output_size * dtype.itemsize,
+            f"Holding {len(inputs):,} steps of {self.output_size:,} outputs",
+            "run the series in pieces, passing `state` on, or use `fit`, which streams",
+        )
+        return _run(self, None if state is None else _as_state(self, state), inputs)
+
+    def __call__(self, inputs: Any) -> Float[Array, "time outputs"]:
+        """The outputs of a run from the initial state."""
+        return self.run(inputs)[1]
+
+
+@eqx.filter_jit
+def _run(system: AbstractSystem, state: State | None, inputs: Array) -> tuple[State, Array]:
+    return drive(system, system.init_state() if state is None else state, inputs)
+
+
+def check_system(name: str, system: Any) -> None:
+    """Raise unless `system` is a system."""
+    if not isinstance(system, AbstractSystem):
+        raise TypeError(
+            f"`{name}` must be a system, such as jaxrc.ESN(...), but is a {type(system).__name__}."
+        )
+
+
+def system_dtype(system: AbstractSystem) -> np.dtype:
+    """The precision that a system computes in: that of its arrays and state, or JAX's default."""
+    leaves = jax.tree.leaves((system, system.init_state()))
+    return jnp.result_type(float, *filter(eqx.is_inexact_array, leaves))
+
+
+def _as_state(system: AbstractSystem, state: Any) -> State:
+    like = system.init_state()
+    expected, given = jax.tree.map(jnp.shape, (like, state))
+    if expected != given:
+        raise ValueError(f"`state` has shape {given}, expected {expected}, like `init_state()`.")
+    return jax.tree.map(lambda a, b: as_weights("state", a, jnp.result_type(b)), state, like)

@@ -1,0 +1,85 @@
+"""The driver behind every run: values from the fastest layout, derivatives from the plain scan.
+
+Seams that match prove nothing about derivatives, so differentiation never sees the lanes. Under
+`vmap` time is not cut either: the batch's members are the lanes.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Float
+
+from .._checks import is_traced
+from ._lanes import lane_count, run_lanes
+from ._scan import scan, settle_state
+
+if TYPE_CHECKING:
+    from ._base import AbstractSystem, State
+
+
+def drive(
+    system: "AbstractSystem",
+    state: "State",
+    inputs: Float[Array, "time inputs"],
+    *,
+    cut: bool = True,
+) -> tuple["State", Float[Array, "time outputs"]]:
+    """What `scan` gives, under any transformation, but faster. Call it under `jit`.
+
+    `cut=False` keeps time in one piece.
+    """
+    arrays, static = eqx.partition(system, eqx.is_array)
+
+    def step(arrays: Any, state: "State", u: Array) -> tuple["State", Array]:
+        return eqx.combine(arrays, static).step(state, u)
+
+    if is_traced(jax.make_jaxpr(step)(arrays, state, inputs[0]).consts):
+        # The step closes over a traced value, which the custom rules below would not see.
+        return scan(system, state, inputs)
+
+    def sequential(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
+        return lax.scan(lambda x, u: step(arrays, x, u), state, inputs)
+
+    @custom_vmap
+    def values(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
+        if not cut or lane_count(len(inputs)) == 1:
+            return sequential(arrays, state, inputs)
+        return run_lanes(eqx.combine(arrays, static), state, inputs)
+
+    @values.def_vmap
+    def _(size: int, batched: Any, arrays: Any, state: "State", inputs: Array) -> Any:
+        if any(jax.tree.leaves(batched[0])):
+            axes = jax.tree.map(lambda b: 0 if b else None, tuple(batched))
+            result = jax.vmap(sequential, axes)(arrays, state, inputs)
+        else:
+            lanes = jax.tree.map(
+                lambda a, b: _last_axis(a, b, size), (state, inputs), tuple(batched[1:])
+            )
+            shared = eqx.combine(arrays, static)
+            result = lax.scan(lambda x, u: shared._step_lanes(x, u), *lanes)
+            result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), result)
+        return result, jax.tree.map(lambda _: True, result)
+
+    def plain(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
+        return scan(eqx.combine(arrays, static), state, inputs)
+
+    run = eqx.filter_custom_jvp(values)
+    run.def_jvp(lambda primals, tangents: _jvp(plain, primals, tangents))
+    return run(arrays, settle_state(system, state, inputs[0]), inputs)
+
+
+def _last_axis(array: Array, batched: bool, size: int) -> Array:
+    if batched:
+        return jnp.moveaxis(array, 0, -1)
+    return jnp.broadcast_to(array[..., None], (*array.shape, size))
+
+
+def _jvp(function: Any, primals: Any, tangents: Any) -> Any:
+    """`jax.jvp` with respect to the leaves whose tangent is not `None`."""
+    moving = jax.tree.map(lambda _, t: t is not None, primals, tangents)
+    varied, fixed = eqx.partition(primals, moving)
+    return jax.jvp(lambda v: function(*eqx.combine(v, fixed)), (varied,), (tangents,))

@@ -1,0 +1,64 @@
+"""The plain scan: one step after another. It defines every value and every derivative."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+if TYPE_CHECKING:
+    from ._base import AbstractSystem, State
+
+_UNCHECKPOINTED_STEPS = 256
+
+
+def settle_state(system: "AbstractSystem", state: "State", u: Float[Array, " inputs"]) -> "State":
+    """`state` in the precision that `step` returns, once `step` is seen to keep its contract."""
+    name = type(system).__name__
+    after, y = jax.eval_shape(lambda: system.step(state, u))
+    before_shapes, after_shapes = jax.tree.map(jnp.shape, (state, after))
+    if before_shapes != after_shapes:
+        raise ValueError(
+            f"`{name}.step` turned a state of shape {before_shapes} into one of shape "
+            f"{after_shapes}; it must return the shape that `init_state` does."
+        )
+    if y.shape != (system.output_size,):
+        raise ValueError(
+            f"`{name}.step` gave an output of shape {y.shape}, "
+            f"expected ({system.output_size},) from its `output_size`."
+        )
+    if not all(jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in jax.tree.leaves(after)):
+        raise TypeError(f"The state of `{name}` must hold floating arrays only, but is {after}.")
+    return jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype), state, after)
+
+
+def checkpointed_scan(
+    step: Callable[[Any, Array], tuple[Any, Array]], state: Any, inputs: Array
+) -> tuple[Any, Array]:
+    """`lax.scan` whose backward pass holds about twice the square root of the steps, not all."""
+    steps = len(inputs)
+    if steps <= _UNCHECKPOINTED_STEPS:
+        return lax.scan(step, state, inputs)
+    # A chunk that divides the series leaves no tail to compile.
+    root = math.isqrt(steps)
+    chunk = next((c for c in range(root, root // 4, -1) if steps % c == 0), root)
+    whole = steps - steps % chunk
+    run_chunk = jax.checkpoint(lambda x, u: lax.scan(step, x, u), prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+    chunks = inputs[:whole].reshape(whole // chunk, chunk, *inputs.shape[1:])
+    state, outputs = lax.scan(run_chunk, state, chunks)
+    outputs = outputs.reshape(whole, *outputs.shape[2:])
+    if whole == steps:
+        return state, outputs
+    state, tail = lax.scan(step, state, inputs[whole:])
+    return state, jnp.concatenate([outputs, tail])
+
+
+def scan(
+    system: "AbstractSystem", state: "State", inputs: Float[Array, "time inputs"]
+) -> tuple["State", Float[Array, "time outputs"]]:
+    """The last state and every output, computed in sequence."""
+    state = settle_state(system, state, inputs[0])
+    return checkpointed_scan(lambda x, u: system.step(x, u), state, inputs)

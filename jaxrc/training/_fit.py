@@ -1,0 +1,119 @@
+"""Training a readout."""
+
+import warnings
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from .._checks import USE_FLOAT64, as_key, as_size, is_traced
+from .._status import Status
+from ..readouts import AbstractEstimator, Ridge
+from ..systems import AbstractSystem, Model, Scaling, check_system, system_dtype
+from ._regress import regress
+from ._series import Timeline, as_timeline
+
+_FAILURES = {
+    Status.NO_ROWS: "`targets` is NaN in every row after the washout, so nothing is left to fit.",
+    Status.NONFINITE_STATES: (
+        "The outputs of `reservoir` reached NaN or infinity on these inputs; "
+        "lower its spectral radius or input scale, or give it a bounded activation."
+    ),
+    Status.INVALID_PENALTY: "The penalty of `readout` is negative or not finite.",
+    Status.SOLVE_FAILED: (
+        "The readout has no finite solution in this precision; scale down the reservoir's "
+        f"outputs, raise the penalty, or {USE_FLOAT64}."
+    ),
+}
+
+
+def fit(
+    reservoir: AbstractSystem,
+    inputs: Any,
+    targets: Any,
+    *,
+    readout: AbstractEstimator | None = None,
+    washout: int = 0,
+    standardize: bool = True,
+    key: PRNGKeyArray | None = None,
+) -> Model:
+    """Fit a readout from the reservoir's outputs to the targets. States are never all held.
+
+    Args:
+        reservoir: Any system.
+        inputs: One series `(time, channels)`, a stack `(batch, time, channels)`, or a list of
+            arrays of unequal length. Each series starts from the reservoir's initial state.
+        targets: The same rows. A step whose target holds NaN is left out.
+        readout: The estimator; `None` means `Ridge()`.
+        washout: Steps at the start of each series that drive the reservoir but are not fitted.
+        standardize: Whether the model shifts and scales each input channel to mean 0 and
+            variance 1 over the training rows.
+        key: For estimators that draw random numbers.
+
+    Returns:
+        The model. A direct call raises if the fit fails. Under `jit` or `vmap` it cannot: the
+        model's `status` names the fault and its readout holds NaN.
+    """
+    check_system("reservoir", reservoir)
+    estimator = Ridge() if readout is None else readout
+    if not isinstance(estimator, AbstractEstimator):
+        raise TypeError(f"`readout` must be an estimator, such as Ridge(1e-6), but is {readout!r}.")
+    dtype, washout = system_dtype(reservoir), as_size("washout", washout, 0)
+    timeline = as_timeline(inputs, targets, reservoir.input_size, washout, dtype)
+    estimator.check_memory(reservoir.output_size, timeline.targets.shape[1], dtype)
+
+    scaling, problem, fault = _prepare(timeline, jnp.asarray(washout), bool(standardize))
+    fitted, status = regress(reservoir, *problem, estimator, as_key(key), timeline.index)
+    fitted, status = _mark(fitted, status, fault)
+    if not is_traced(status):
+        _report(Status(int(status)))
+    return Model(scaling, reservoir, fitted, status)
+
+
+@eqx.filter_jit
+def _prepare(
+    timeline: Timeline, washout: Int[Array, ""], standardize: bool
+) -> tuple[Scaling, tuple[Array, Array, Array], Int[Array, ""]]:
+    """The scaling; scaled inputs, targets and row weights; and any fault in the data."""
+    inputs, targets, index = timeline
+    fault = jnp.where(jnp.isinf(targets).any(), Status.INFINITE_TARGETS, Status.SUCCESS)
+    fault = jnp.where(jnp.isfinite(inputs).all(), fault, Status.NONFINITE_INPUTS)
+    index = jnp.arange(len(inputs)) if index is None else index
+    used = (index >= washout) & ~jnp.isnan(targets).any(1)
+    unscaled = Scaling(jnp.zeros_like(inputs[0]), jnp.ones_like(inputs[0]))
+    scaling = _standard_scaling(inputs) if standardize else unscaled
+    inputs = scaling.step((), inputs.T)[1].T
+    return scaling, (inputs, jnp.where(used[:, None], targets, 0), used.astype(inputs.dtype)), fault
+
+
+def _standard_scaling(inputs: Float[Array, "rows inputs"]) -> Scaling:
+    """Mean and standard deviation, safe from overflow. A constant channel is only shifted."""
+    low, high = lax.stop_gradient((inputs.min(0), inputs.max(0)))
+    varies = high > low
+    centre, reach = low / 2 + high / 2, jnp.where(varies, high / 2 - low / 2, 1)
+    unit = (inputs - centre[None]) / reach[None]
+    deviation = jnp.sqrt(jnp.where(varies, unit.var(0), 1))
+    return Scaling(centre + reach * unit.mean(0), reach * deviation)
+
+
+@eqx.filter_jit
+def _mark(readout: AbstractSystem, status: Array, fault: Array) -> tuple[AbstractSystem, Array]:
+    """The earliest fault, and a readout of NaN if there is one, so that it cannot pass for good."""
+    status = jnp.where(fault == Status.SUCCESS, status, fault).astype(jnp.int32)
+    usable = (status == Status.SUCCESS) | (status == Status.LOW_PRECISION)
+    spoil = lambda a: jnp.where(usable, a, jnp.nan) if eqx.is_inexact_array(a) else a  # noqa: E731
+    return jax.tree.map(spoil, readout), status
+
+
+def _report(status: Status) -> None:
+    if status == Status.LOW_PRECISION:
+        warnings.warn(
+            "float32 cannot resolve this fit: the rounding of the reservoir's outputs is a "
+            f"noticeable part of its error. Raise the penalty, or {USE_FLOAT64}.",
+            stacklevel=3,
+        )
+    elif status != Status.SUCCESS:
+        raise ValueError(_FAILURES.get(status, f"The fit failed: {status.name}."))

@@ -1,0 +1,75 @@
+"""Closed-loop forecasting."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._checks import as_series, as_size
+from .._memory import require_memory
+from ..systems import AbstractSystem, State, check_system, drive, system_dtype
+
+
+class _ClosedLoop(AbstractSystem):
+    """A model fed its own last output. Its state is the model's, and that output."""
+
+    model: AbstractSystem
+
+    @property
+    def input_size(self) -> int:
+        return self.model.input_size - self.model.output_size
+
+    @property
+    def output_size(self) -> int:
+        return self.model.output_size
+
+    def init_state(self) -> State:
+        return self.model.init_state(), jnp.zeros(self.output_size, system_dtype(self.model))
+
+    def step(self, state: State, u: Float[Array, " known"]) -> tuple[State, Array]:
+        inner, y = state
+        return self.model.step(inner, jnp.concatenate([y, u])), y
+
+
+def forecast(
+    model: AbstractSystem, history: Any, steps: int, *, known: Any = None
+) -> Float[Array, "steps outputs"]:
+    """Continue a series by feeding a one-step forecaster its own outputs.
+
+    Args:
+        model: A system whose inputs are its outputs, followed by any known channels.
+        history: `(time, input_size)`, the past of both. It drives the model from its initial state.
+        steps: How many rows to forecast. Row 0 follows the last row of `history`.
+        known: `(steps, input_size - output_size)`, the future of the known channels. Its row k
+            belongs to the same instant as output row k, and the two produce row k + 1.
+    """
+    check_system("model", model)
+    dtype, steps = system_dtype(model), as_size("steps", steps)
+    sizes = f"`model` has {model.input_size} inputs and {model.output_size} outputs"
+    channels = model.input_size - model.output_size
+    if channels < 0:
+        raise ValueError(f"{sizes}; to be fed its outputs it needs at least as many inputs.")
+    history = as_series("history", history, dtype, model.input_size)
+    require_memory(
+        2 * steps * model.output_size * dtype.itemsize,
+        f"A forecast of {steps:,} steps",
+        "lower `steps`",
+    )
+    if known is None:
+        if channels:
+            raise ValueError(f"{sizes}, so it needs `known`, of shape ({steps}, {channels}).")
+        return _forecast(model, history, jnp.zeros((steps, 0), dtype))
+    if not channels:
+        raise ValueError(f"{sizes}, which leaves no channel for `known`; leave it out.")
+    known = as_series("known", known, dtype, channels)
+    if len(known) != steps:
+        raise ValueError(f"`known` has {len(known)} rows, expected `steps`, which is {steps}.")
+    return _forecast(model, history, known)
+
+
+@eqx.filter_jit
+def _forecast(model: AbstractSystem, history: Array, known: Array) -> Array:
+    state, outputs = drive(model, model.init_state(), history)
+    # A closed loop does not forget where it started, so cutting it into lanes would be wasted.
+    return drive(_ClosedLoop(model), (state, outputs[-1]), known, cut=False)[1]

@@ -1,0 +1,85 @@
+"""Training data in any accepted form, laid end to end as one timeline."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from .._checks import as_real, check_values, is_traced, shape_series, warn_if_unresolved
+
+
+class Timeline(NamedTuple):
+    inputs: Float[Array, "rows inputs"]
+    targets: Float[Array, "rows outputs"]
+    index: Int[Array, " rows"] | None
+    """Each row's position in its own series; `None` where there is only one series."""
+
+
+def as_timeline(
+    inputs: Any, targets: Any, input_size: int, washout: int, dtype: np.dtype
+) -> Timeline:
+    """Check one series, a stack or a list of series, and join them."""
+    inputs, targets = _as_batch("inputs", inputs), _as_batch("targets", targets)
+    if len(inputs) != len(targets):
+        raise ValueError(
+            f"`inputs` holds {len(inputs)} series and `targets` {len(targets)}, expected as many. "
+            "A stack is (batch, time, channels), and a ragged batch is a list of arrays."
+        )
+    # The series of a stack share their shapes, so the first speaks for all.
+    distinct = len(inputs) if isinstance(inputs, list) or isinstance(targets, list) else 1
+    lengths, output_size = [], None
+    for i in range(distinct):
+        at = f"[{i}]" if len(inputs) > 1 else ""
+        u = shape_series(f"inputs{at}", inputs[i], input_size)
+        y = shape_series(f"targets{at}", targets[i], output_size)
+        if len(u) != len(y):
+            hint = f"; pass `targets{at}.T`" if y.shape[1] == len(u) else ""
+            raise ValueError(
+                f"`inputs{at}` has {len(u)} rows and `targets{at}` {len(y)}, expected as many{hint}."
+            )
+        if washout >= len(u):
+            raise ValueError(
+                f"`washout` is {washout}, which leaves none of the {len(u)} rows of `inputs{at}`."
+            )
+        lengths.append(len(u))
+        output_size = y.shape[1]
+    lengths *= len(inputs) // distinct
+    index = np.concatenate([np.arange(n, dtype=np.int32) for n in lengths])
+    return Timeline(
+        _join("inputs", inputs, dtype, missing=False),
+        _join("targets", targets, dtype, missing=True),
+        jnp.asarray(index) if len(lengths) > 1 else None,
+    )
+
+
+def _as_batch(name: str, value: Any) -> Any:
+    """A list of series or a stack. Plain nested lists of numbers count as one array."""
+    if isinstance(value, list | tuple) and value:
+        if getattr(value[0], "ndim", 0) > 0 or np.ndim(value[0]) > 1:
+            return [as_real(f"{name}[{i}]", series) for i, series in enumerate(value)]
+    array = as_real(name, value)
+    if array.ndim > 3 or (array.ndim == 3 and not len(array)):
+        raise ValueError(
+            f"`{name}` has shape {array.shape}, expected (time, channels) or "
+            "(batch, time, channels) with at least one series."
+        )
+    return array if array.ndim == 3 else [array]
+
+
+def _join(
+    name: str, batch: Any, dtype: np.dtype, *, missing: bool
+) -> Float[Array, "rows channels"]:
+    traced = is_traced(batch)
+    if isinstance(batch, list):
+        joined = (jnp if traced else np).concatenate([s.reshape(len(s), -1) for s in batch])
+    else:
+        joined = batch.reshape(-1, batch.shape[-1])
+    if not traced:
+        for i, series in enumerate(batch if isinstance(batch, list) else np.asarray(batch)):
+            label = f"{name}[{i}]" if len(batch) > 1 else name
+            check_values(
+                label, np.reshape(np.asarray(series), (len(series), -1)), dtype, missing=missing
+            )
+        warn_if_unresolved(name, joined, dtype)
+    return jnp.asarray(joined, dtype)
