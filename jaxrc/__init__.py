@@ -3,6 +3,7 @@
 from . import datasets, metrics, operators
 from ._status import Status
 from .readouts import Ridge
+from .storage import load, register, save
 from .systems import ESN, AbstractSystem, Model
 from .training import fit, forecast
 
@@ -15,6 +16,9 @@ __all__ = [
     "datasets",
     "fit",
     "forecast",
+    "load",
     "metrics",
     "operators",
+    "register",
+    "save",
 ]

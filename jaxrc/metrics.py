@@ -13,7 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from jaxrc._checks import (
+from ._checks import (
     as_scalar,
     check_values,
     is_traced,

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxrc._checks import as_key, as_real, is_traced
+from .._checks import as_key, as_real, is_traced
 
 
 def generator(key: PRNGKeyArray | None) -> np.random.Generator:

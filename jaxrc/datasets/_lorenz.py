@@ -10,8 +10,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from jaxrc._checks import as_dtype, as_real, as_size
-from jaxrc.datasets._host import as_positive, generator
+from .._checks import as_dtype, as_real, as_size
+from ._host import as_positive, generator
 
 _MAX_STEP = 0.002
 _TRANSIENT = 40.0

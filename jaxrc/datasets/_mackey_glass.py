@@ -10,8 +10,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrc._checks import as_dtype, as_size
-from jaxrc.datasets._host import as_positive, generator
+from .._checks import as_dtype, as_size
+from ._host import as_positive, generator
 
 _MAX_STEP = 0.1
 _TRANSIENT = 1000.0

@@ -7,8 +7,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxrc._checks import as_dtype, as_size
-from jaxrc.datasets._host import generator
+from .._checks import as_dtype, as_size
+from ._host import generator
 
 # (a, b, c, d) of the recurrence. The first set has no fixed point much beyond order 10.
 _SHORT = (0.3, 0.05, 1.5, 0.1)

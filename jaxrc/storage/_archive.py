@@ -1,0 +1,94 @@
+"""The `.npz` file around a description and its arrays."""
+
+import json
+import os
+import zipfile
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from .._atomic import atomic_write
+from ..systems import AbstractSystem
+from ._description import Unavailable, describe, rebuild
+from ._soundness import check_sound
+
+FORMAT_VERSION = 1
+_HEADER = "jaxrc.json"
+_ZIP_SIGNATURE = b"PK"
+
+
+def save(path: str | os.PathLike[str], system: AbstractSystem) -> None:
+    """Write `system`, or a stack of systems made by `vmap`, to one `.npz` file at exactly `path`.
+
+    A class or function that `register` does not know is refused before anything is written. An
+    earlier file at `path` stays whole until the new one is complete.
+    """
+    if not isinstance(system, AbstractSystem):
+        hint = "; pass its `.model`" if hasattr(system, "model") else "; call save(path, system)"
+        raise TypeError(f"`system` must be a system, but is a {type(system).__name__}{hint}.")
+    arrays: dict[str, np.ndarray] = {}
+    header = {"version": FORMAT_VERSION, "system": describe(system, "system", arrays)}
+    try:
+        check_sound(system)
+    except ValueError as error:
+        raise ValueError(f"Cannot save `system`: {str(error).rstrip('.')}.") from error
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The system that `save` wrote to `path`, in the precision that it was saved in.
+
+    Nothing in the file is executed. A `ValueError` says whether a file is damaged, foreign or
+    newer, or needs `register` or `jax_enable_x64` first.
+    """
+    name = os.fspath(path)
+    with open(name, "rb") as file:
+        try:
+            description, arrays = _read(file)
+            system = rebuild(description, arrays)
+            check_sound(system)
+        except Unavailable as reason:
+            raise ValueError(f"{name} {reason}.") from None
+        except MemoryError:
+            raise
+        # Zip, NumPy, JSON and JAX each meet corrupt bytes with many kinds of exception.
+        except Exception as error:
+            raise ValueError(f"{name} is damaged: {str(error).rstrip('.')}.") from error
+    return system
+
+
+def _read(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
+    foreign = Unavailable("is not a jaxrc model file; only files from ..save can be loaded")
+    if not _ZIP_SIGNATURE.startswith(file.read(len(_ZIP_SIGNATURE))):
+        raise foreign
+    if not zipfile.is_zipfile(file):
+        raise ValueError("it has been cut short")
+    with zipfile.ZipFile(file) as archive:
+        if corrupt := archive.testzip():
+            raise ValueError(f"its entry {corrupt!r} fails its checksum")
+        if _HEADER not in archive.namelist():
+            raise foreign
+        description = _supported(json.loads(archive.read(_HEADER)))
+        arrays = {}
+        for name in archive.namelist():
+            if name.endswith(".npy"):
+                with archive.open(name) as entry:
+                    arrays[name.removesuffix(".npy")] = np.load(entry, allow_pickle=False)
+    return description, arrays
+
+
+def _supported(header: Any) -> Any:
+    """The description in a header whose version this release can read."""
+    match header:
+        case {"version": int(version)} if version > FORMAT_VERSION:
+            raise Unavailable(
+                f"comes from a newer jaxrc: it has format version {version}, and this release "
+                f"reads up to {FORMAT_VERSION}; upgrade jaxrc"
+            )
+        case {"version": 1, "system": description}:
+            return description
+    raise ValueError("its header lacks a version or a system")

@@ -1,0 +1,48 @@
+"""What every system in a file must satisfy, checked both on saving and on loading."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from ..operators import FixedDegree
+from ..systems import AbstractSystem, Model, scan, system_dtype
+
+
+def check_sound(system: Any) -> None:
+    """Raise `ValueError` unless `system`, or each member of a stack, can safely take a step."""
+    if not isinstance(system, AbstractSystem):
+        raise ValueError(f"it holds a {type(system).__name__}, not a system")
+    # A sparse product skips bounds checks, so a bad index would read foreign memory.
+    for part in jax.tree.leaves(system, is_leaf=lambda x: isinstance(x, FixedDegree)):
+        if isinstance(part, FixedDegree):
+            part.__check_init__()
+    failures = []
+    for stacked in range(_shared_axes(system) + 1):
+        try:
+            eqx.filter_eval_shape(_step_first_member, system, stacked)
+        except Exception as error:  # A step is free to raise anything.
+            failures.append(error)
+        else:
+            return
+    reason = str(failures[0]).partition("\n")[0]
+    raise ValueError(f"the system cannot take a step: {reason}") from failures[0]
+
+
+def _shared_axes(system: AbstractSystem) -> int:
+    """How many leading axes all arrays have in common: the most that `vmap` can have added."""
+    shapes = [leaf.shape for leaf in jax.tree.leaves(system) if eqx.is_array(leaf)]
+    agree = [len(set(sizes)) == 1 for sizes in zip(*shapes, strict=False)]
+    return [*agree, False].index(False)
+
+
+def _step_first_member(system: AbstractSystem, stacked: int) -> Any:
+    member = jax.tree.map(lambda a: a[(0,) * stacked] if eqx.is_array(a) else a, system)
+    if isinstance(member, Model) and member.readout.input_size != member.reservoir.output_size:
+        raise ValueError(
+            f"its readout takes {member.readout.input_size} channels, "
+            f"but its reservoir gives {member.reservoir.output_size}"
+        )
+    inputs = jnp.zeros((1, member.input_size), system_dtype(member))
+    return scan(member, member.init_state(), inputs)
