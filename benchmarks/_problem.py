@@ -1,0 +1,85 @@
+"""The network and the series that every contender is given."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from _harness import start_jax
+from scipy import sparse
+
+RADIUS = 0.8
+LEAK = 1.0
+WASHOUT = 100
+NOISE = 0.05
+
+
+class Readout(NamedTuple):
+    """Weights as (neurons, outputs), and the intercept."""
+
+    weights: Any
+    intercept: Any
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One-step forecasting with a given network. `train` and `test` have `steps + 1` rows."""
+
+    A: sparse.csr_array
+    B: np.ndarray
+    bias: np.ndarray
+    train: np.ndarray
+    test: np.ndarray
+    penalty: float
+
+    @property
+    def size(self) -> int:
+        return self.B.shape[0]
+
+    @property
+    def degree(self) -> int:
+        return round(self.A.nnz / self.size)
+
+    @property
+    def steps(self) -> int:
+        return len(self.train) - 1
+
+    @property
+    def history(self) -> np.ndarray:
+        """The rows that precede a closed-loop forecast."""
+        return self.test[:WASHOUT]
+
+
+def standardized(series: Any) -> np.ndarray:
+    """The series in float64, with zero mean and unit variance in each channel."""
+    series = np.asarray(series, np.float64)
+    return (series - series.mean(axis=0)) / series.std(axis=0)
+
+
+def noisy_lorenz(steps: int) -> np.ndarray:
+    """The Lorenz system's first coordinate, observed with noise, as (steps, 1).
+
+    Without noise the error of a fit falls to the rounding level, where precisions cannot agree.
+    """
+    import jaxrc
+
+    clean = standardized(jaxrc.datasets.lorenz(steps))[:, :1]
+    return clean + NOISE * np.random.default_rng(0).standard_normal(clean.shape)
+
+
+def draw_network(size: int, degree: int = 10, **settings: float) -> Any:
+    """A jaxrc reservoir with one input, from a fixed key."""
+    import jax
+
+    import jaxrc
+
+    settings = {"spectral_radius": RADIUS, "leak": LEAK} | settings
+    return jaxrc.ESN(1, size, degree=degree, key=jax.random.key(0), **settings)
+
+
+def make_problem(size: int, degree: int, steps: int, penalty: float) -> Problem:
+    """Draw the weights and the data in float64. This starts JAX, so call it in its own process."""
+    start_jax("float64")
+    esn = draw_network(size, degree)
+    train, test = np.split(noisy_lorenz(2 * (steps + 1)), 2)
+    A = sparse.csr_array(np.asarray(esn.A.as_matrix()))
+    return Problem(A, np.asarray(esn.B), np.asarray(esn.bias), train, test, penalty)

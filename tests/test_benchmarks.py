@@ -1,0 +1,43 @@
+"""The speed benchmark runs without the peers, and refuses answers that disagree."""
+
+import dataclasses
+import importlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ARGUMENTS = ["--links", "10", "--sizes", "20", "--steps", "400", "--patience", "0"]
+
+
+def test_speed_prints_without_peers_and_catches_disagreement(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    for package in ("reservoirpy", "orc"):
+        monkeypatch.setitem(sys.modules, package, None)
+    speed = importlib.import_module("speed")
+    isolated, results = speed.isolated, []
+
+    def record(*call):
+        results.append(isolated(*call))
+        return results[-1]
+
+    monkeypatch.setattr(speed, "isolated", record)
+    speed.main(ARGUMENTS)
+    printed = capsys.readouterr().out
+    assert "Not installed: ReservoirPy, NumPy" in printed
+    assert "| jaxrc, float32 |" in printed
+    assert "| predict, float32 | - |" in printed
+
+    # Replay the run with one float32 answer spoiled at a time.
+    problem, double, single = results
+    spoiled = {
+        "fit": {"test_error": 1.03 * double.test_error},
+        "predict": {"outputs": single.outputs | {"predict": single.outputs["predict"] + 0.1}},
+        "forecast": {"outputs": single.outputs | {"forecast": single.outputs["forecast"] * np.nan}},
+    }
+    for operation, change in spoiled.items():
+        replay = iter([problem, double, dataclasses.replace(single, **change)])
+        monkeypatch.setattr(speed, "isolated", lambda *_, replay=replay: next(replay))
+        with pytest.raises(SystemExit, match=f"jaxrc, float32, {operation}, 20 neurons"):
+            speed.main(ARGUMENTS)
