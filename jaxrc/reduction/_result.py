@@ -1,0 +1,79 @@
+"""What a reduction returns."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int
+
+from .._checks import as_real
+from ..operators._dense import matmul
+from ..systems import AbstractSystem, State
+
+
+class Coordinates(NamedTuple):
+    """z = (x - mean) @ encoder and x = mean + decoder @ z, for flat states x shaped like `like`."""
+
+    encoder: Float[Array, "state kept"]
+    decoder: Float[Array, "state kept"]
+    mean: Float[Array, " state"]
+    like: State
+
+
+class Reduction(eqx.Module):
+    """A reduced system, with what is known about it. What does not apply is `None`.
+
+    Attributes:
+        model: The reduced system. A `Model` stays a `Model`, with the same scaling.
+        status: A `Status` code, which is 0 on success.
+        singular_values: How much each balanced direction of the original matters, descending.
+        error: The reduced system's NRMSE, measured on rows kept out of the reduction.
+        baseline: The original's NRMSE on those rows.
+        bound: A proved bound on the error.
+    """
+
+    model: AbstractSystem
+    status: Int[Array, ""]
+    singular_values: Float[Array, " values"] | None
+    error: Float[Array, ""] | None
+    baseline: Float[Array, ""] | None
+    bound: Float[Array, ""] | None
+    _coordinates: Coordinates | None = eqx.field(repr=False)
+    """`None` where `model` is the original."""
+
+    def project(self, x: State) -> State:
+        """The reduced state for a state of the original, or for each row of `(time, state)`."""
+        if self._coordinates is None:
+            return x
+        encoder, _, mean, like = self._coordinates
+        if _is_tree(like) and jax.tree.structure(x) == jax.tree.structure(like):
+            given, expected = jax.tree.map(jnp.shape, (x, like))
+            if given == expected:
+                x = ravel_pytree(x)[0]
+            elif not eqx.is_array(x):
+                raise ValueError(f"`x` has shape {given}, expected {expected}.")
+        flat = _as_rows("x", x, len(mean))
+        return matmul(flat - jnp.broadcast_to(mean, flat.shape), encoder)
+
+    def lift(self, z: State) -> State:
+        """The original's state for a reduced one, or for each row of `(time, states)`."""
+        if self._coordinates is None:
+            return z
+        _, decoder, mean, like = self._coordinates
+        offsets = matmul(_as_rows("z", z, decoder.shape[1]), decoder.T)
+        flat = (offsets + jnp.broadcast_to(mean, offsets.shape)).astype(mean.dtype)
+        unravel = ravel_pytree(like)[1]
+        return unravel(flat) if flat.ndim == 1 else jax.vmap(unravel)(flat)
+
+
+def _is_tree(state: State) -> bool:
+    return not (eqx.is_array(state) and state.ndim == 1)
+
+
+def _as_rows(name: str, value: Any, size: int) -> Array:
+    rows = jnp.asarray(as_real(name, value))
+    if rows.ndim not in (1, 2) or rows.shape[-1] != size:
+        raise ValueError(f"`{name}` has shape {rows.shape}, expected ({size},) or (time, {size}).")
+    return rows

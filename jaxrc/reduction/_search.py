@@ -1,0 +1,137 @@
+"""The search for the smallest size whose free run stays within an error limit."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from ..systems import AbstractSystem
+from ._basis import Basis
+from ._neurons import NetworkBuilder
+from ._trial import Trial
+
+# The first level of jitter serves the search; the chosen size then tries them all.
+_JITTERS = (0.3, 0.0, 0.6)
+_SEARCH_ROUNDS, _FINAL_ROUNDS = 2, 4
+
+
+class Candidate(NamedTuple):
+    reservoir: AbstractSystem
+    states: int
+    neurons: int | None
+    """`None` for a projection, which evaluates the whole original."""
+    error: float
+
+
+class Search:
+    """Builds and judges candidates, and remembers the best of each size.
+
+    Without a `builder`, only projections are available.
+    """
+
+    def __init__(
+        self,
+        trial: Trial,
+        basis: Basis,
+        builder: NetworkBuilder | None,
+        baseline: float,
+        tolerance: float,
+        progress: tqdm,
+    ) -> None:
+        self._trial, self._basis, self._builder, self._progress = trial, basis, builder, progress
+        self._baseline, self._tolerance = baseline, tolerance
+        self._best: dict[tuple[int, int | None], Candidate] = {}
+
+    def passes(self, candidate: Candidate, share: float = 1.0) -> bool:
+        """Whether a candidate adds at most this share of the tolerance to the baseline."""
+        return candidate.error <= self._baseline + share * self._tolerance
+
+    def closest(self) -> Candidate | None:
+        """The candidate of least error so far."""
+        return min(self._best.values(), key=lambda c: c.error, default=None)
+
+    def projection(self, states: int) -> Candidate:
+        """The original on `states` coordinates."""
+        if (states, None) not in self._best:
+            self._judge((self._builder or self._basis).projected(states), states, None)
+        return self._best[states, None]
+
+    def smallest_projection(self, most: int, share: float = 1.0) -> Candidate | None:
+        """The passing projection of fewest states, if any of up to `most` passes."""
+        most = min(most, self._basis.order)
+        if most == 0:
+            return constant if self.passes(constant := self.projection(0), share) else None
+        states = _smallest(lambda r: self.passes(self.projection(r), share), 8, most, 1 / 12)
+        return None if states is None else self.projection(states)
+
+    def network(self, states: int, neurons: int) -> Candidate:
+        """A network of this size, polished until it passes or shows little promise."""
+        assert self._builder is not None
+        if (states, neurons) not in self._best:
+            rounds = self._builder.rounds(states, neurons, _JITTERS[0])
+            for reservoir in itertools.islice(rounds, _SEARCH_ROUNDS):
+                candidate = self._judge(reservoir, states, neurons)
+                if self.passes(candidate) or not self.passes(candidate, 5):
+                    break
+        return self._best[states, neurons]
+
+    def best_network(self, states: int, neurons: int) -> Candidate:
+        """The best network of this size that a full effort finds."""
+        assert self._builder is not None
+        for jitter in _JITTERS:
+            rounds = self._builder.rounds(states, neurons, jitter)
+            for reservoir in itertools.islice(rounds, _FINAL_ROUNDS):
+                self._judge(reservoir, states, neurons)
+        return self._best[states, neurons]
+
+    def fewest_neurons(self, states: int, most: int) -> Candidate | None:
+        """The passing network of fewest neurons, if any of up to `most` passes."""
+        neurons = _smallest(lambda m: self.passes(self.network(states, m)), 2 * states, most, 1 / 6)
+        return None if neurons is None else self.network(states, neurons)
+
+    def fitting_states(self, neurons: int, guess: int, most: int) -> Candidate | None:
+        """A passing network of `guess` states, or else of a size near it.
+
+        More states do not always help, since the same neurons must then reproduce more.
+        """
+        options = (guess, 1.25 * guess, 0.8 * guess, 1.6 * guess, 0.6 * guess)
+        sizes = (max(1, min(round(option), most)) for option in options)
+        return next((c for r in sizes if self.passes(c := self.network(r, neurons))), None)
+
+    def _judge(self, reservoir: AbstractSystem, states: int, neurons: int | None) -> Candidate:
+        candidate = Candidate(reservoir, states, neurons, self._trial.error(reservoir))
+        rival = self._best.get((states, neurons))
+        if rival is None or candidate.error < rival.error:
+            self._best[states, neurons] = candidate
+        self._progress.set_postfix_str(
+            f"{describe(candidate)}: error {candidate.error:.3g}, "
+            f"limit {self._baseline + self._tolerance:.3g}",
+            refresh=False,
+        )
+        self._progress.update()
+        return candidate
+
+
+def describe(candidate: Candidate) -> str:
+    """A candidate's size in words."""
+    neurons = "" if candidate.neurons is None else f" and {candidate.neurons} neurons"
+    return f"{candidate.states} states{neurons}"
+
+
+def _smallest(passes: Callable[[int], bool], first: int, most: int, step: float) -> int | None:
+    """A passing size from 1 to `most` within the fraction `step` of one that fails.
+
+    Doubles from `first`, then bisects.
+    """
+    if most < 1:
+        return None
+    low, high = 0, min(first, most)
+    while not passes(high):
+        if high == most:
+            return None
+        low, high = high, min(2 * high, most)
+    while high - low > max(1, step * high):
+        middle = (low + high) // 2
+        low, high = (low, middle) if passes(middle) else (middle, high)
+    return high
