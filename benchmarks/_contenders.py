@@ -282,7 +282,7 @@ class Orc(Contender):
             res_dim=problem.size,
             leak_rate=LEAK,
             Wr_spectral_radius=RADIUS,
-            Wr_density=problem.degree / problem.size,
+            Wr_density=min(problem.degree / problem.size, 1 - 1e-9),  # It fails at exactly 1.
         )
         # Its constructor makes only sparse matrices, but its step also takes a dense one.
         self.layout = "sparse" if problem.degree < problem.size / 2 else "dense"
