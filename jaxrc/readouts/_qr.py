@@ -1,4 +1,4 @@
-"""Ridge regression by streamed QR: several times slower than normal equations, but never squares."""
+"""Ridge regression by streamed QR: slower than normal equations, but it squares nothing."""
 
 from typing import NamedTuple
 

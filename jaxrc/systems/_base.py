@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -24,8 +24,18 @@ class AbstractSystem(eqx.Module):
     every function that takes a system. The state is any pytree of floating arrays.
     """
 
-    input_size: eqx.AbstractVar[int]
-    output_size: eqx.AbstractVar[int]
+    # A subclass may give either size as a field, a class attribute or a property.
+    if TYPE_CHECKING:
+
+        @property
+        def input_size(self) -> int: ...
+
+        @property
+        def output_size(self) -> int: ...
+
+    else:
+        input_size: eqx.AbstractVar[int]
+        output_size: eqx.AbstractVar[int]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -193,7 +193,7 @@ def _as_leak(leak: Any, size: int, dtype: DTypeLike) -> Float[Array, "*states"]:
     return as_bounded("leak", leak, dtype, lambda a: (a > 0) & (a <= 1), "in (0, 1]")
 
 
-def _as_activation(activation: Any) -> Activation:
+def _as_activation(activation: Activation) -> Activation:
     if not callable(activation):
         raise TypeError(
             f"`activation` must be a function, such as jnp.tanh, but is {activation!r}."

@@ -66,7 +66,7 @@ def fit(
     estimator.check_memory(reservoir.output_size, timeline.targets.shape[1], dtype)
 
     scaling, problem, fault = _prepare(timeline, jnp.asarray(washout), bool(standardize))
-    fitted, status = regress(reservoir, *problem, estimator, as_key(key), timeline.index)
+    fitted, status = regress(reservoir, *problem, estimator, as_key(key), timeline.position)
     fitted, status = _mark(fitted, status, fault)
     if not is_traced(status):
         _report(Status(int(status)))

@@ -12,7 +12,7 @@ from .._checks import as_real, check_values, is_traced, shape_series, warn_if_un
 class Timeline(NamedTuple):
     inputs: Float[Array, "rows inputs"]
     targets: Float[Array, "rows outputs"]
-    index: Int[Array, " rows"] | None
+    position: Int[Array, " rows"] | None
     """Each row's position in its own series; `None` where there is only one series."""
 
 
@@ -36,7 +36,8 @@ def as_timeline(
         if len(u) != len(y):
             hint = f"; pass `targets{at}.T`" if y.shape[1] == len(u) else ""
             raise ValueError(
-                f"`inputs{at}` has {len(u)} rows and `targets{at}` {len(y)}, expected as many{hint}."
+                f"`inputs{at}` has {len(u)} rows and `targets{at}` {len(y)}, "
+                f"expected as many{hint}."
             )
         if washout >= len(u):
             raise ValueError(
@@ -55,9 +56,9 @@ def as_timeline(
 
 def _as_batch(name: str, value: Any) -> Any:
     """A list of series or a stack. Plain nested lists of numbers count as one array."""
-    if isinstance(value, list | tuple) and value:
-        if getattr(value[0], "ndim", 0) > 0 or np.ndim(value[0]) > 1:
-            return [as_real(f"{name}[{i}]", series) for i, series in enumerate(value)]
+    first = value[0] if isinstance(value, list | tuple) and value else None
+    if getattr(first, "ndim", 0) > 0 or np.ndim(as_real(name, [] if first is None else first)) > 1:
+        return [as_real(f"{name}[{i}]", series) for i, series in enumerate(value)]
     array = as_real(name, value)
     if array.ndim > 3 or (array.ndim == 3 and not len(array)):
         raise ValueError(
