@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from .._status import Status
 from ..operators import Dense, FixedDegree
 from ..operators._base import Transposed
+from ..reduction import ProjectedSystem
 from ..systems import ESN, LinearReadout, Model, Scaling
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -25,6 +26,7 @@ _BUILT_IN: dict[str, Any] = {
     "jaxrc.ESN": ESN,
     "jaxrc.LinearReadout": LinearReadout,
     "jaxrc.Model": Model,
+    "jaxrc.ProjectedSystem": ProjectedSystem,
     "jaxrc.Scaling": Scaling,
     "jaxrc.Status": Status,
     "jaxrc.cos": jnp.cos,
