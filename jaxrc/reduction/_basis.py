@@ -13,7 +13,7 @@ from ..systems._scan import settle_state
 from ._balance import DIVERGED, Balancing, balance, sample_run
 from ._projected import ProjectedSystem
 from ._result import Coordinates
-from ._trial import Rows
+from ._trial import Rows, deviation
 
 # In standard deviations: how far sampled states may move for the sake of the initial state.
 _LARGEST_TILT = 0.25
@@ -48,8 +48,7 @@ class Basis:
     ) -> None:
         inputs = rows.series[0][: rows.split]
         # Each output counts in its own standard deviations, as it does in the NRMSE.
-        spread = rows.targets[rows.training].std(axis=0, dtype=np.float64)
-        spread = jnp.asarray(np.where(spread > 0, spread, 1), inputs.dtype)
+        spread = jnp.asarray(deviation(rows.targets[rows.training]), inputs.dtype)
         self._like, states, balancing = _sample(
             reservoir, readout, inputs, spread, rows.washout, current, key
         )

@@ -28,7 +28,7 @@ from ._neurons import NetworkBuilder
 from ._projection import as_part, check_fitted
 from ._result import Reduction
 from ._search import Candidate, Search, describe
-from ._trial import Trial, split_rows
+from ._trial import PERFECT, Trial, split_rows
 
 
 def reduce(
@@ -96,16 +96,17 @@ def reduce(
     fitted = model.readout if isinstance(model, Model) else None
     trial = Trial(rows, estimator, fitted, reservoir.output_size, readout_key)
     with tqdm(desc="Reducing", unit=" candidates", disable=None, leave=False) as progress:
-        baseline, fitted = (0.0, fitted) if targets is None else trial.examine(reservoir)
-        if not math.isfinite(baseline):
+        score, fitted = (PERFECT, fitted) if targets is None else trial.examine(reservoir)
+        if not math.isfinite(baseline := score.error):
             raise ValueError("`model` has no finite error on these inputs: it diverges on them.")
         basis = Basis(reservoir, fitted, rows, network is not None, probe_key)
         builder = network and NetworkBuilder(network, basis, int(jax.random.bits(noise_key)))
-        search = Search(trial, basis, builder, baseline, tolerance, progress)
+        search = Search(trial, basis, builder, score, tolerance, progress)
         if network is None:
             winner = _choose_projection(search, model.state_size, states)
         else:
             winner = _choose_network(search, basis, network, states, neurons)
+        winner = winner or _settle(search, model.state_size, network, neurons)
 
     allowed = f"the baseline {baseline:.3g} plus the tolerance {tolerance:.3g}"
     error, dtype = baseline if winner is None else winner.error, system_dtype(model)
@@ -129,7 +130,7 @@ def reduce(
         )
     if status == Status.LOW_PRECISION:
         warnings.warn(f"float32 cannot resolve the reduced readout; {USE_FLOAT64}.", stacklevel=2)
-    if not search.passes(winner):
+    if not search.meets(winner):
         status = Status.TOLERANCE_MISSED
         warnings.warn(
             f"With {describe(winner)} the error is {error:.3g}, beyond {allowed}. "
@@ -199,6 +200,15 @@ def _choose_network(
     if found is not None and found.neurons is not None:
         return search.best_network(found.states, found.neurons)
     return projection if projection is not None and projection.states < size else None
+
+
+def _settle(
+    search: Search, size: int, network: ESN | None, neurons: int | None
+) -> Candidate | None:
+    """The smallest candidate within the tolerance, where none passed the search's stricter test."""
+    whole = network is None or neurons in (None, network.size)
+    smaller = [c for c in search.acceptable() if c.neurons or (whole and c.states < size)]
+    return min(smaller, key=lambda c: (c.neurons or math.inf, c.states), default=None)
 
 
 def _finish(

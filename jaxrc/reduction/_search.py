@@ -4,15 +4,16 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
 from ..systems import AbstractSystem
 from ._basis import Basis
 from ._neurons import NetworkBuilder
-from ._trial import Trial
+from ._trial import Score, Trial
 
 # The first level of jitter serves the search; the chosen size then tries them all.
-_JITTERS = (0.3, 0.0, 0.6)
+_JITTERS = (0.3, 0.0)
 _SEARCH_ROUNDS, _FINAL_ROUNDS = 2, 4
 
 
@@ -22,6 +23,8 @@ class Candidate(NamedTuple):
     neurons: int | None
     """`None` for a projection, which evaluates the whole original."""
     error: float
+    typical_excess: float
+    """The median, over stretches of the held-out rows, of what it adds to the baseline."""
 
 
 class Search:
@@ -35,7 +38,7 @@ class Search:
         trial: Trial,
         basis: Basis,
         builder: NetworkBuilder | None,
-        baseline: float,
+        baseline: Score,
         tolerance: float,
         progress: tqdm,
     ) -> None:
@@ -43,9 +46,21 @@ class Search:
         self._baseline, self._tolerance = baseline, tolerance
         self._best: dict[tuple[int, int | None], Candidate] = {}
 
-    def passes(self, candidate: Candidate, share: float = 1.0) -> bool:
+    def meets(self, candidate: Candidate, share: float = 1.0) -> bool:
         """Whether a candidate adds at most this share of the tolerance to the baseline."""
-        return candidate.error <= self._baseline + share * self._tolerance
+        return candidate.error <= self._baseline.error + share * self._tolerance
+
+    def passes(self, candidate: Candidate, share: float = 1.0) -> bool:
+        """Whether it does so on a typical stretch too.
+
+        Where a few events make up most of the error, luck on those can hide a loss on all other
+        rows, and a search through many candidates would find that luck.
+        """
+        return self.meets(candidate, share) and candidate.typical_excess <= share * self._tolerance
+
+    def acceptable(self) -> list[Candidate]:
+        """The candidates so far that meet the tolerance."""
+        return [candidate for candidate in self._best.values() if self.meets(candidate)]
 
     def closest(self) -> Candidate | None:
         """The candidate of least error so far."""
@@ -100,13 +115,17 @@ class Search:
         return next((c for r in sizes if self.passes(c := self.network(r, neurons))), None)
 
     def _judge(self, reservoir: AbstractSystem, states: int, neurons: int | None) -> Candidate:
-        candidate = Candidate(reservoir, states, neurons, self._trial.error(reservoir))
-        rival = self._best.get((states, neurons))
-        if rival is None or candidate.error < rival.error:
-            self._best[states, neurons] = candidate
+        error, by_stretch = self._trial.examine(reservoir)[0]
+        excess = float(np.median(by_stretch - self._baseline.by_stretch))
+        candidate = Candidate(reservoir, states, neurons, error, excess)
+        self._best[states, neurons] = min(
+            self._best.get((states, neurons), candidate),
+            candidate,
+            key=lambda c: (not self.meets(c), not self.passes(c), c.error + c.typical_excess),
+        )
         self._progress.set_postfix_str(
             f"{describe(candidate)}: error {candidate.error:.3g}, "
-            f"limit {self._baseline + self._tolerance:.3g}",
+            f"limit {self._baseline.error + self._tolerance:.3g}",
             refresh=False,
         )
         self._progress.update()

@@ -17,6 +17,24 @@ from ..systems import AbstractSystem, Model, Scaling, scan, system_dtype
 from ..training import regress
 
 _NARROWEST = 64
+_STRETCHES = 8
+
+
+class Score(NamedTuple):
+    """The NRMSE on the held-out rows, and on each of a few stretches of them."""
+
+    error: float
+    by_stretch: Float[np.ndarray, "*stretches"]
+
+
+PERFECT = Score(0.0, np.zeros(()))
+_DIVERGED = Score(math.inf, np.full((), np.inf))
+
+
+def deviation(targets: Float[np.ndarray, "rows outputs"]) -> Float[np.ndarray, " outputs"]:
+    """The unit in which the NRMSE counts each channel's errors."""
+    spread = targets.std(axis=0, dtype=np.float64)
+    return np.where(np.ptp(targets, axis=0) > 0, spread, np.abs(targets[0]) + (targets[0] == 0))
 
 
 class Rows(NamedTuple):
@@ -117,16 +135,12 @@ class Trial(NamedTuple):
     """How many outputs the original reservoir has."""
     key: PRNGKeyArray
 
-    def error(self, reservoir: AbstractSystem) -> float:
-        """The NRMSE on the held-out rows; infinite if the run diverges."""
-        return self.examine(reservoir)[0]
-
-    def examine(self, reservoir: AbstractSystem) -> tuple[float, AbstractSystem | None]:
-        """The error, and the readout behind it."""
+    def examine(self, reservoir: AbstractSystem) -> tuple[Score, AbstractSystem | None]:
+        """The score of a free run on the held-out rows, and the readout behind it."""
         rows, readout = self.rows, self.readout
         outputs = np.concatenate([_outputs(reservoir, u) for u in rows.series])
         if not np.isfinite(outputs).all():
-            return math.inf, None
+            return _DIVERGED, None
         if self.estimator is not None:
             # Columns of zeros change no fit, and let many sizes share one compiled solver.
             size = outputs.shape[1]
@@ -135,10 +149,14 @@ class Trial(NamedTuple):
             identity = Scaling(*(jnp.full(width, value, outputs.dtype) for value in (0, 1)))
             readout, status = self._regress(identity, jnp.asarray(outputs), rows.training)
             if int(status) not in (Status.SUCCESS, Status.LOW_PRECISION):
-                return math.inf, None
+                return _DIVERGED, None
         outputs = outputs[rows.held_out]
         predictions = outputs if readout is None else _apply(readout, outputs)
-        return float(nrmse(predictions, rows.targets[rows.held_out])), readout
+        targets = rows.targets[rows.held_out]
+        squares = ((np.asarray(predictions, np.float64) - targets) / deviation(targets)) ** 2
+        stretches = np.array_split(squares, min(_STRETCHES, len(squares)))
+        by_stretch = np.sqrt([stretch.mean() for stretch in stretches])
+        return Score(float(nrmse(predictions, targets)), by_stretch), readout
 
     def refit(self, reservoir: AbstractSystem) -> tuple[AbstractSystem, Array]:
         """A readout from every row of the first series, and its status."""
