@@ -17,7 +17,6 @@ import numpy as np
 
 import jaxrc
 from jaxrc.metrics import nrmse
-from jaxrc.reduction import reduce
 from jaxrc.systems import scan
 
 SANTA_FE = Path(__file__).resolve().parents[2] / "shared/data/santafe/santafe_laser.txt"
@@ -137,7 +136,7 @@ def measure(
     with warnings.catch_warnings():
         # The tables report the errors that a missed tolerance would warn of.
         warnings.filterwarnings("ignore", "With .* the error is|No smaller model")
-        reduction = reduce(
+        reduction = jaxrc.reduce(
             full,
             *training,
             tolerance=tolerance,

@@ -3,6 +3,7 @@
 from . import datasets, metrics, operators
 from ._status import Status
 from .readouts import Ridge
+from .reduction import Reduction, balanced_projection, reduce
 from .storage import load, register, save
 from .systems import ESN, AbstractSystem, Model
 from .training import fit, forecast
@@ -11,14 +12,17 @@ __all__ = [
     "ESN",
     "AbstractSystem",
     "Model",
+    "Reduction",
     "Ridge",
     "Status",
+    "balanced_projection",
     "datasets",
     "fit",
     "forecast",
     "load",
     "metrics",
     "operators",
+    "reduce",
     "register",
     "save",
 ]

@@ -62,7 +62,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _read(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
-    foreign = Unavailable("is not a jaxrc model file; only files from ..save can be loaded")
+    foreign = Unavailable("is not a jaxrc model file; only files from jaxrc.save can be loaded")
     if not _ZIP_SIGNATURE.startswith(file.read(len(_ZIP_SIGNATURE))):
         raise foreign
     if not zipfile.is_zipfile(file):

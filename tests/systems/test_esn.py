@@ -103,7 +103,7 @@ def test_float64_is_not_silently_narrowed(float32):
         (U[:, 0], ValueError, r"1 channels, expected \(time, 2\)"),
         (U[:0], ValueError, "empty"),
         (U[None], ValueError, "jax.vmap"),
-        (np.where(U == U[7, 1], np.inf, U), ValueError, "inf at row 7, channel 1"),
+        (np.where(U[7, 1] == U, np.inf, U), ValueError, "inf at row 7, channel 1"),
         (U + 1j, TypeError, "real numbers"),
         ([["a", "b"]], TypeError, "real numbers"),
     ],

@@ -1,0 +1,257 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxrc
+from jaxrc import Status, reduce
+
+WASHOUT, SPLIT, PENALTY = 50, 800, 1e-3
+SIZES = {"states": 10, "neurons": 20, "washout": WASHOUT}
+
+
+def noisy_series(seed):
+    """A noisy, distorted oscillation, far from zero mean and unit variance."""
+    phase = 0.4 * np.arange(1001)
+    series = np.sin(phase) + 0.5 * np.sin(0.37 * phase) ** 3
+    return 5 + 3 * (series + np.random.default_rng(seed).normal(0, 0.05, 1001))[:, None]
+
+
+INPUTS, TARGETS = noisy_series(0)[:-1], noisy_series(0)[1:]
+NEW_INPUTS, NEW_TARGETS = noisy_series(1)[:-1], noisy_series(1)[1:]
+
+
+def train(**options):
+    reservoir = jaxrc.ESN(1, 60, key=jax.random.key(0), **{"leak": 0.8} | options)
+    return jaxrc.fit(reservoir, INPUTS, TARGETS, readout=jaxrc.Ridge(PENALTY), washout=WASHOUT)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return train()
+
+
+@pytest.fixture(scope="module")
+def reduction(model):
+    return reduce(model, INPUTS, TARGETS, **SIZES)
+
+
+def states_of(model, inputs):
+    """The reservoir's states, by a NumPy loop over the recurrence."""
+    net = jax.tree.map(np.asarray, model.reservoir)
+    A, x, states = np.asarray(model.reservoir.A.as_matrix()), np.asarray(net.init_state()), []
+    for u in (inputs - np.asarray(model.scaling.shift)) / np.asarray(model.scaling.scale):
+        update = np.tanh(A @ x + net.B @ u + net.bias)
+        x = (1 - net.leak) * x + net.leak * (update if net.E is None else net.E @ update + net.e)
+        states.append(x)
+    return np.array(states)
+
+
+def ridge_predictions(states, targets, rows, penalty=PENALTY):
+    """Predictions for every row from a fit on `rows`, by augmented least squares."""
+    design, size = np.column_stack([states, np.ones(len(states))]), states.shape[1]
+    stacked = np.vstack([design[rows], penalty**0.5 * np.eye(size, size + 1)])
+    return design @ np.linalg.lstsq(stacked, np.vstack([targets[rows], np.zeros((size, 1))]))[0]
+
+
+def nrmse(predictions, targets):
+    return np.sqrt(np.mean(np.mean((np.asarray(predictions) - targets) ** 2, 0) / targets.var(0)))
+
+
+def held_out_error(model, targets=TARGETS):
+    rows = np.flatnonzero(~np.isnan(targets[:, 0]))
+    training, held_out = rows[(rows >= WASHOUT) & (rows < SPLIT)], rows[rows >= SPLIT]
+    predictions = ridge_predictions(states_of(model, INPUTS), targets, training)
+    return nrmse(predictions[held_out], targets[held_out])
+
+
+def new_error(model):
+    return nrmse(model(NEW_INPUTS)[WASHOUT:], NEW_TARGETS[WASHOUT:])
+
+
+def test_given_sizes_come_back_with_their_true_error(model, reduction):
+    small = reduction.model
+    assert (small.state_size, small.reservoir.size) == (10, 20)
+    assert reduction.status == Status.SUCCESS and reduction.bound is None
+    assert_allclose(reduction.baseline, held_out_error(model), rtol=1e-7)
+    assert_allclose(reduction.error, held_out_error(small), rtol=1e-7)
+    assert new_error(small) <= new_error(model) + 0.01
+
+
+def test_the_readout_is_refitted_on_all_rows_with_the_same_penalty(reduction):
+    expected = ridge_predictions(states_of(reduction.model, INPUTS), TARGETS, slice(WASHOUT, None))
+    assert_allclose(reduction.model(INPUTS), expected, atol=1e-8)
+
+
+def test_validation_targets_never_shape_the_projection(model, reduction):
+    targets = np.concatenate([TARGETS[:SPLIT], -TARGETS[SPLIT:]])
+    other = reduce(model, INPUTS, targets, tolerance=1, **SIZES)
+    assert_allclose(other.singular_values, reduction.singular_values, atol=1e-12)
+
+
+def test_project_maps_the_states_of_one_model_to_the_other(model, reduction):
+    start = reduction.project(model.init_state())
+    assert_allclose(start, reduction.model.init_state(), atol=1e-9)
+    projected = reduction.project(states_of(model, INPUTS)[WASHOUT:])
+    assert nrmse(states_of(reduction.model, INPUTS)[WASHOUT:, :3], np.array(projected[:, :3])) < 0.1
+    assert_allclose(reduction.project(reduction.lift(projected)), projected, atol=1e-7)
+
+
+def test_a_remote_initial_state_is_projected_in_among_the_sampled_ones():
+    model = train(input_scale=0.003)
+    reduction = reduce(model, INPUTS, TARGETS, **SIZES)
+    assert np.abs(reduction.model.init_state()).max() < 5
+    start = reduction.project(model.init_state())
+    assert_allclose(start, reduction.model.init_state(), atol=1e-6)
+
+
+def test_the_result_forecasts_refits_and_reduces_again(model, reduction):
+    small = reduction.model
+    assert eqx.tree_equal(small.scaling, model.scaling)
+    history = INPUTS
+    for _ in range(3):
+        last = states_of(small, history)[-1]
+        history = np.vstack([history, last @ small.readout.weights + small.readout.intercept])
+    assert_allclose(jaxrc.forecast(small, INPUTS, 3), history[-3:], atol=1e-8)
+    refitted = jaxrc.fit(
+        small.reservoir, INPUTS, TARGETS, readout=jaxrc.Ridge(PENALTY), washout=WASHOUT
+    )
+    assert_allclose(refitted(INPUTS), small(INPUTS), atol=1e-8)
+    # With every state and neuron kept, a second reduction only changes the basis.
+    again = reduce(small, INPUTS, TARGETS, **SIZES)
+    assert_allclose(again.model(INPUTS)[WASHOUT:], small(INPUTS)[WASHOUT:], atol=1e-4)
+    smaller = reduce(small, INPUTS, TARGETS, states=8, neurons=12, washout=WASHOUT, tolerance=0.03)
+    assert new_error(smaller.model) <= new_error(small) + 0.03
+
+
+def test_the_search_finds_a_small_model_within_the_tolerance(dtype, capsys):
+    model = train()
+    reduction = reduce(model, INPUTS, TARGETS, tolerance=0.01, washout=WASHOUT)
+    small = reduction.model
+    assert small.state_size <= 20 and small.reservoir.size <= 30
+    assert small(INPUTS).dtype == dtype
+    assert held_out_error(small) <= held_out_error(model) + 0.01
+    assert new_error(small) <= new_error(model) + 0.02
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("given", ["states", "neurons"])
+def test_one_size_given_and_the_other_searched(model, given):
+    small = reduce(model, INPUTS, TARGETS, washout=WASHOUT, **{given: SIZES[given]}).model
+    assert {"states": small.state_size, "neurons": small.reservoir.size}[given] == SIZES[given]
+    assert held_out_error(small) <= held_out_error(model) + 0.01
+
+
+def test_given_sizes_beyond_the_tolerance_warn(model):
+    with pytest.warns(UserWarning, match="1 states and 1 neurons the error is"):
+        reduction = reduce(model, INPUTS, TARGETS, states=1, neurons=1, washout=WASHOUT)
+    assert reduction.status == Status.TOLERANCE_MISSED
+    assert_allclose(reduction.error, held_out_error(reduction.model), rtol=1e-7)
+
+
+def test_a_tolerance_that_nothing_meets_gives_the_original(model):
+    with pytest.warns(UserWarning, match="original is returned"):
+        reduction = reduce(model, INPUTS, tolerance=0, washout=WASHOUT)
+    assert reduction.model is model and reduction.status == Status.TOLERANCE_MISSED
+    assert_allclose(reduction.lift(reduction.project(np.arange(60.0))), np.arange(60.0))
+
+
+def test_without_targets_the_error_is_against_the_models_own_outputs(model):
+    reduction = reduce(model, INPUTS, tolerance=0.05, **SIZES)
+    assert reduction.baseline == 0
+    own = np.asarray(model(INPUTS))
+    assert_allclose(reduction.error, held_out_error(reduction.model, own), rtol=1e-7)
+
+
+def test_missing_targets_are_left_out(model):
+    targets = np.where(np.arange(1000)[:, None] % 3 == 0, np.nan, TARGETS)
+    reduction = reduce(model, INPUTS, targets, **SIZES)
+    assert_allclose(reduction.baseline, held_out_error(model, targets), rtol=1e-7)
+    assert_allclose(reduction.error, held_out_error(reduction.model, targets), rtol=1e-7)
+
+
+def test_a_validation_pair_runs_from_the_initial_state(model):
+    pair = (NEW_INPUTS, NEW_TARGETS)
+    reduction = reduce(model, INPUTS, TARGETS, validation=pair, **SIZES)
+    assert_allclose(reduction.baseline, new_error(model), rtol=1e-7)
+    assert_allclose(reduction.error, new_error(reduction.model), rtol=1e-7)
+
+
+def test_another_readout_estimator(model):
+    small = reduce(model, INPUTS, TARGETS, readout=jaxrc.Ridge(30.0), tolerance=1, **SIZES).model
+    expected = ridge_predictions(states_of(small, INPUTS), TARGETS, slice(WASHOUT, None), 30.0)
+    assert_allclose(small(INPUTS), expected, atol=1e-8)
+
+
+def test_a_bare_network_with_another_activation_keeps_its_outputs():
+    network = jaxrc.ESN(1, 16, key=jax.random.key(0), spectral_radius=0.4, activation=jnp.sin)
+    inputs = (INPUTS[:300] - 5) / 3
+    small = reduce(network, inputs, states=8, neurons=12, washout=20, tolerance=0.05).model
+    assert small.reservoir.activation is jnp.sin
+    assert nrmse(small(inputs[::-1])[20:], np.asarray(network(inputs[::-1]))[20:]) < 0.05
+
+
+def test_a_users_own_system_is_projected_to_its_planted_order(linear, planted, noise):
+    system = linear(*planted)
+    with pytest.warns(UserWarning, match="no faster"):
+        small = reduce(system, noise, tolerance=1e-9).model
+    assert small.state_size == 3
+    assert_allclose(small(noise[::-1]), system(noise[::-1]), atol=1e-11)
+
+
+def test_a_network_with_several_leaks_is_projected():
+    model = train(leak=np.linspace(0.5, 1, 60))
+    with pytest.warns(UserWarning, match="no faster"):
+        small = reduce(model, INPUTS, TARGETS, states=20, washout=WASHOUT).model
+    assert small.state_size == 20
+    assert new_error(small) <= new_error(model) + 0.01
+
+
+def test_nothing_observable_gives_a_system_of_order_zero(linear, planted, noise):
+    A, B, C = planted
+    with pytest.warns(UserWarning, match="no faster"):
+        small = reduce(linear(A, B, 0 * C), noise).model
+    assert small.state_size == 0
+    assert_allclose(small(noise), np.zeros((400, 2)))
+
+
+def test_nothing_reachable_gives_a_network_of_order_zero():
+    small = reduce(train(input_scale=0, bias_scale=0), INPUTS, TARGETS, washout=WASHOUT).model
+    assert (small.state_size, small.reservoir.size) == (0, 0)
+    assert_allclose(small(INPUTS), np.full((1000, 1), TARGETS[WASHOUT:].mean()))
+
+
+def test_a_tracer_is_refused(model):
+    with pytest.raises(TypeError, match=r"on the host.*balanced_projection"):
+        jax.jit(lambda inputs: reduce(model, inputs))(INPUTS)
+
+
+def test_a_failed_fit_is_refused(model):
+    failed = eqx.tree_at(lambda m: m.status, model, jnp.int32(Status.NO_ROWS))
+    with pytest.raises(ValueError, match="failed fit, with status NO_ROWS"):
+        reduce(failed, INPUTS, TARGETS)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"tolerance": -1}, ValueError, "`tolerance` must be"),
+        ({"states": 61}, ValueError, "`states` is 61, but `model` has only 60"),
+        ({"neurons": 61}, ValueError, "`neurons` is 61, but `model` has only 60"),
+        ({"neurons": 0}, ValueError, "`neurons` must be at least 1"),
+        ({"targets": TARGETS[:999]}, ValueError, "1000 rows and `targets` 999"),
+        ({"targets": np.nan * TARGETS}, ValueError, "NaN in every training row"),
+        ({"inputs": np.inf * INPUTS}, ValueError, "row 0, channel 0"),
+        ({"washout": 1000}, ValueError, "`washout` is 1000.* 1000 rows"),
+        ({"washout": 900}, ValueError, "`washout` takes 900 and `validation` 200"),
+        ({"validation": 1.0}, ValueError, r"`validation` must be in \(0, 1\)"),
+        ({"validation": (INPUTS, None)}, ValueError, r"\(inputs, targets\) pair"),
+        ({"validation": INPUTS}, ValueError, r"\(inputs, targets\) pair"),
+        ({"readout": 1e-3}, TypeError, "`readout` must be an estimator"),
+    ],
+)
+def test_bad_arguments(model, change, error, message):
+    with pytest.raises(error, match=message):
+        reduce(model, **{"inputs": INPUTS, "targets": TARGETS} | change)
