@@ -1,4 +1,5 @@
 import enum
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,7 +13,6 @@ from hypothesis import strategies as st
 from jaxrc import ESN, AbstractSystem, Ridge, Status, fit, load, register, save
 from jaxrc.datasets import narma
 from jaxrc.storage._description import describe, rebuild
-from jaxrc.storage._registry import _BUILT_IN
 
 KEY = jax.random.key(0)
 INPUTS = np.linspace(0, 0.5, 20)
@@ -65,11 +65,13 @@ def test_a_transposed_operator(path, model):
     round_trip(path, ESN.from_weights(A, B, 0.1))
 
 
-@pytest.mark.parametrize("name", [n for n, x in _BUILT_IN.items() if not isinstance(x, type)])
-def test_built_in_activations(path, name):
-    activation = getattr(jnp if name in ("jaxrc.sin", "jaxrc.cos") else jax.nn, name[6:])
-    save(path, ESN(1, 4, key=KEY, activation=activation))
-    assert load(path).activation is activation
+def test_a_built_in_activation(path):
+    round_trip(path, ESN(1, 40, degree=3, key=KEY, activation=jax.nn.relu))
+
+
+@pytest.mark.parametrize("name", ["reduced", "projected"])
+def test_reduced_models(path, name):
+    round_trip(path, load(Path(__file__).parent / f"version_1/{name}.npz"))
 
 
 def test_a_stack_of_stacks_with_a_failed_member(path):

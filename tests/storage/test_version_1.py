@@ -1,0 +1,76 @@
+"""Files written by jaxrc 0.1.0, with the outputs they gave then. Never regenerate them."""
+
+import enum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrc import AbstractSystem, Status, load, register
+from jaxrc.storage._registry import find_object
+
+FOLDER = Path(__file__).parent / "version_1"
+
+
+class Holder(AbstractSystem):
+    contents: Any
+    input_size = output_size = 1
+
+    def init_state(self):
+        return ()
+
+    def step(self, state, u):
+        return state, u
+
+
+class Pair(NamedTuple):
+    left: Any
+    right: Any
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+def every_kind_of_node():
+    return {
+        "plain": [None, True, 3, "é", 0.1, -np.inf, 1 + 2j],
+        "arrays": (jnp.arange(2.0), jnp.asarray(0.5), np.arange(2), np.float32(3)),
+        "pair": Pair(Colour.RED, [jax.random.key(5), np.dtype("float32"), Status.LOW_PRECISION]),
+        "numbered": {7: "seven"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "states"),
+    [
+        ("sparse", "float32", 40),
+        ("reduced", "float32", 4),
+        ("projected", "float64", 5),
+        ("transposed", "float64", 40),
+    ],
+)
+def test_a_model_gives_the_outputs_that_it_gave(name, precision, states):
+    with np.load(FOLDER / "expected.npz") as expected:
+        inputs, outputs = expected["inputs"], expected[name]
+    with jax.enable_x64(precision == "float64"):
+        model = load(FOLDER / f"{name}.npz")
+        assert (model.state_size, model.status) == (states, Status.SUCCESS)
+        tolerance = 1000 * np.finfo(precision).eps
+        np.testing.assert_allclose(model(inputs), outputs, atol=tolerance, rtol=0, strict=True)
+
+
+def test_every_kind_of_node_keeps_its_meaning():
+    for cls in (Holder, Pair, Colour):
+        register(f"test.{cls.__name__}", cls)
+    assert repr(load(FOLDER / "nodes.npz").contents) == repr(every_kind_of_node())
+
+
+def test_no_activation_loses_its_name():
+    names = "elu gelu hard_tanh identity leaky_relu relu sigmoid silu soft_sign softplus tanh"
+    for module, functions in [(jax.nn, names.split()), (jnp, ["sin", "cos"])]:
+        for name in functions:
+            assert find_object(f"jaxrc.{name}") is getattr(module, name)
