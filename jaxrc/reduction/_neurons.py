@@ -57,7 +57,7 @@ class NetworkBuilder:
             inner = polish(activation, inner, features, weighted, int(share * _ROUND_STEPS))
             values = activate(activation, features @ inner)[0]
             mean, target_mean = values.mean(axis=0), targets.mean(axis=0)
-            outer = solve_layer(values - mean, targets - target_mean)
+            outer, _ = solve_layer(values - mean, targets - target_mean)
             yield self._assemble(frame, _Layer(inner, outer, target_mean - mean @ outer))
 
     def _whole_layer(self, frame: Frame) -> _Layer:

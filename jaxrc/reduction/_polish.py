@@ -31,12 +31,13 @@ def activate(activation: Activation, drive: Matrix) -> tuple[Matrix, Matrix]:
     return np.array(value, np.float64), np.array(slope, np.float64)
 
 
-def solve_layer(centred: Matrix, targets: Matrix) -> Matrix:
-    """The ridge weights from centred neuron values to targets."""
+def solve_layer(centred: Matrix, targets: Matrix) -> tuple[Matrix, float]:
+    """The ridge weights from centred neuron values to targets, and what their penalty comes to."""
     gram = centred.T @ centred
-    scale = max(len(centred), np.trace(gram) / max(len(gram), 1))
-    gram[np.diag_indices_from(gram)] += PENALTY * scale
-    return np.linalg.solve(gram, centred.T @ targets)
+    penalty = PENALTY * max(len(centred), np.trace(gram) / max(len(gram), 1))
+    gram[np.diag_indices_from(gram)] += penalty
+    weights = np.linalg.solve(gram, centred.T @ targets)
+    return weights, float(penalty * np.vdot(weights, weights))
 
 
 def polish(
@@ -52,12 +53,11 @@ def polish(
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         values, slopes = activate(activation, features @ flat.reshape(weights.shape))
         values -= values.mean(axis=0)
-        layer = solve_layer(values, targets)
+        layer, penalty = solve_layer(values, targets)
         residual = values @ layer - targets
-        loss = np.vdot(residual, residual) + np.finfo(float).tiny
+        loss = np.vdot(residual, residual) + penalty
         slopes *= np.matmul(residual, layer.T, out=values)
-        # The logarithm frees step lengths from the scale of the loss.
-        return np.log(loss), (2 / loss * (features.T @ slopes)).ravel()
+        return loss, 2 * (features.T @ slopes).ravel()
 
     with np.errstate(all="ignore"):
         return _minimise(objective, weights.ravel(), steps).reshape(weights.shape)
@@ -75,7 +75,7 @@ def _minimise(
     direction = -0.01 * gradient / np.linalg.norm(gradient)
     for _ in range(steps):
         descent = gradient @ direction
-        if not descent < -1e-12:
+        if not descent < -1e-12 * loss:
             break
         new_loss, new_gradient = objective(x + direction)
         if not new_loss <= loss + 1e-4 * descent:
