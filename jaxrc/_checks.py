@@ -171,7 +171,7 @@ def warn_if_unresolved(name: str, series: Any, dtype: DTypeLike) -> None:
             f"{np.dtype(dtype)} cannot resolve channel {lost[0]} of `{name}`: it spans "
             f"{spread[lost[0]]:.3g} and rounding moves it by {moved[lost[0]]:.3g}. "
             f"Centre and rescale it, or {USE_FLOAT64}.",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

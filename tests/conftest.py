@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import jax
@@ -7,6 +8,10 @@ from hypothesis import settings
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Compiling is most of a test's time. The benchmarks' tests run at full optimisation.
+jax.config.update("jax_disable_most_optimizations", True)
+# Test workers inherit this; their idle BLAS threads would spin on each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jaxtyping import Array, Float, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, Float, UInt32
 
 from .._checks import as_weights
 from .._memory import require_memory
@@ -26,28 +27,39 @@ def require_operator_memory(size: int, degree: int, dtype: np.dtype) -> None:
     """Refuse a random operator that cannot be drawn in the device's memory."""
     entries = size * (size if _prefers_dense(size, degree) else degree)
     require_memory(
-        3 * entries * (dtype.itemsize + 4),
+        3 * entries * (dtype.itemsize + 8),
         f"A reservoir of {size:,} neurons with {min(degree, size):,} links each",
         "lower `size` or `degree`",
     )
 
 
+def as_uniform(bits: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Random bits as float32 numbers, uniform strictly between -1 and 1."""
+    return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**22 - 1
+
+
+def operator_draws(size: int, degree: int) -> int:
+    """How many rows of bits `random_operator` takes."""
+    return size if degree >= size else 2 * degree + 1
+
+
 def random_operator(
-    key: PRNGKeyArray, size: int, degree: int, radius: Float[Array, ""]
+    bits: UInt32[Array, "draws size"], degree: int, radius: Float[Array, ""]
 ) -> AbstractOperator:
     """A square operator with `degree` normal entries per row, scaled to a spectral radius.
 
-    Numbers are drawn in float32, so one key gives the same operator in both precisions.
+    It takes bits, not a key, because every separate draw adds a generator to compile. Entries
+    are made in float32, so the same bits give the same operator in both precisions.
     """
+    size = bits.shape[1]
     degree = min(degree, size)
-    value_key, gap_key, turn_key = jax.random.split(key, 3)
-    values = jax.random.normal(value_key, (degree, size), jnp.float32).astype(radius.dtype)
+    values = (2**0.5 * lax.erf_inv(as_uniform(bits[:degree]))).astype(radius.dtype)
     if degree == size:
         operator = Dense(values)
     else:
         # Sorted draws plus their rank are distinct; a random turn makes all columns equally likely.
-        gaps = jax.random.randint(gap_key, (degree, size), 0, size - degree + 1, jnp.int32)
-        turn = jax.random.randint(turn_key, (1, size), 0, size, jnp.int32)
+        gaps = (bits[degree:-1] % (size - degree + 1)).astype(jnp.int32)
+        turn = (bits[-1:] % size).astype(jnp.int32)
         rank = jnp.arange(degree, dtype=jnp.int32)[:, None]
         operator = FixedDegree((jnp.sort(gaps, axis=0) + rank + turn) % size, values, size)
         if _prefers_dense(size, degree):

@@ -22,7 +22,10 @@ def multiply(
     matrix: Float[Array, "rows columns"], x: Float[Array, "columns *lanes"]
 ) -> Float[Array, "rows *lanes"]:
     """`matrix @ x` inside a step. Few columns are summed in line, which fuses with the rest."""
-    columns = matrix.shape[1]
+    rows, columns = matrix.shape
+    if rows == 1 and x.ndim == 1 and columns > _FUSED_COLUMNS:
+        # XLA makes three kernels of a product with one row, and one of a product with two.
+        return matmul(jnp.pad(matrix, ((0, 1), (0, 0))), x)[:1]
     if not 0 < columns <= _FUSED_COLUMNS:
         return matmul(matrix, x)
     terms = (per_row(matrix[:, j], x) * x[j : j + 1] for j in range(columns))

@@ -1,7 +1,7 @@
 """The spectral radius, from products alone, so that it runs on any device and under any trace."""
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -47,6 +47,6 @@ def _by_growth(operator: AbstractOperator, settle: int, steps: int) -> Float[Arr
     def iterate(x: Array, _: None) -> tuple[Array, Array]:
         return _normalise(operator.mv(x))
 
-    start = jax.random.uniform(jax.random.key(0), operator.shape[1:], jnp.float32, -1, 1)
+    start = np.random.default_rng(0).uniform(-1, 1, operator.shape[1:])
     _, growth = lax.scan(iterate, start.astype(operator.dtype), length=settle + steps)
     return jnp.exp(jnp.mean(growth[settle:]))

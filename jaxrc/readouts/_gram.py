@@ -1,6 +1,7 @@
-"""A Gram matrix kept as its upper block rows, which saves nearly half of the products."""
+"""A Gram matrix kept as its upper blocks, which saves nearly half of the products."""
 
 import itertools
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,28 +9,36 @@ from jaxtyping import Array, Float
 
 from ..operators._dense import matmul
 
-_BLOCK = 192
-_MAX_BLOCKS = 8
+_PANEL = 384
+_MAX_PANELS = 6
+
+Gram = list[list[Array]]
+"""Entry [i][j] is the product of panels i and i + j."""
 
 
-def zero_gram(columns: int, dtype: np.dtype) -> tuple[Array, ...]:
-    """Block rows, each from the diagonal to the right edge."""
-    blocks = min(_MAX_BLOCKS, -(-columns // _BLOCK))
-    edges = [columns * i // blocks // 16 * 16 for i in range(blocks)] + [columns]
-    return tuple(jnp.zeros((b - a, columns - a), dtype) for a, b in itertools.pairwise(edges))
+def panels(channels: int) -> list[slice]:
+    """Nearly equal ranges of channels, large enough to multiply at full speed."""
+    count = min(_MAX_PANELS, -(-channels // _PANEL))
+    edges = [channels * i // count // 16 * 16 for i in range(count)] + [channels]
+    return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
-def add_gram(gram: tuple[Array, ...], rows: Float[Array, "rows columns"]) -> tuple[Array, ...]:
-    """`gram` plus the blocks of `rows.T @ rows`."""
-    rests = (rows[:, -block.shape[1] :] for block in gram)
-    return tuple(
-        block + matmul(rest[:, : len(block)].T, rest)
-        for block, rest in zip(gram, rests, strict=True)
-    )
+def zero_gram(sizes: Sequence[int], dtype: np.dtype) -> Gram:
+    """The Gram matrix of no rows, for panels of these sizes."""
+    return [[jnp.zeros((a, b), dtype) for b in sizes[i:]] for i, a in enumerate(sizes)]
 
 
-def assemble_gram(gram: tuple[Array, ...]) -> Float[Array, "columns columns"]:
+def add_gram(gram: Gram, parts: Sequence[Float[Array, "_panel rows"]]) -> Gram:
+    """`gram` plus the blocks of `chunk @ chunk.T`, where `chunk` is the stack of `parts`."""
+    return [
+        [block + matmul(parts[i], other.T) for block, other in zip(row, parts[i:], strict=True)]
+        for i, row in enumerate(gram)
+    ]
+
+
+def assemble_gram(gram: Gram) -> Float[Array, "channels channels"]:
     """The whole symmetric matrix."""
-    columns = gram[0].shape[1]
-    upper = jnp.concatenate([jnp.pad(b, ((0, 0), (columns - b.shape[1], 0))) for b in gram])
-    return jnp.where(jnp.tri(columns, dtype=bool), upper.T, upper)
+    rows = [jnp.concatenate(row, 1) for row in gram]
+    channels = rows[0].shape[1]
+    upper = jnp.concatenate([jnp.pad(r, ((0, 0), (channels - r.shape[1], 0))) for r in rows])
+    return jnp.where(jnp.tri(channels, dtype=bool), upper.T, upper)

@@ -40,6 +40,7 @@ class RidgeByQR(AbstractEstimator):
         weight: Float[Array, " rows"],
         index: Int[Array, " rows"],
     ) -> _Carry:
+        x, y = x.T, y.T
         origin = lax.cond(
             carry.root[0, 0] != 0,
             lambda: carry.origin,
@@ -47,11 +48,10 @@ class RidgeByQR(AbstractEstimator):
         )
 
         def add(root: Array, x: Array, y: Array, weight: Array) -> Array:
-            return _compress(
-                jnp.concatenate([root, jnp.concatenate(origin.centre(x, y, weight), 1)])
-            )
+            rows = jnp.concatenate(origin.centre(x, y, weight)).T
+            return _compress(jnp.concatenate([root, rows]))
 
-        return _Carry(origin, fold_rows(add, carry.root, x, y, weight, max(2048, 4 * x.shape[1])))
+        return _Carry(origin, fold_rows(add, carry.root, x, y, weight, max(2048, 4 * len(x))))
 
     def finish(self, carry: _Carry) -> tuple[LinearReadout, Int[Array, ""]]:
         origin, root = carry
@@ -67,8 +67,8 @@ class RidgeByQR(AbstractEstimator):
         ridge = jnp.sqrt(penalty) * jnp.eye(features, dtype=x.dtype)
         q, r = jnp.linalg.qr(jnp.concatenate([x, ridge]))
         weights = linalg.solve_triangular(r, matmul(q[: len(x)].T, y))
-        loss = jnp.sum((y - matmul(x, weights)) ** 2, 0) + penalty * jnp.sum(weights**2, 0)
-        return conclude(origin, weights, x_mean, y_mean, self.penalty, energy, loss)
+        residual = jnp.sum((y - matmul(x, weights)) ** 2, 0)
+        return conclude(origin, weights, x_mean, y_mean, self.penalty, energy, residual, count)
 
 
 @jax.custom_jvp

@@ -23,7 +23,7 @@ from .._status import Status
 from ..operators._dense import matmul
 from ..systems import LinearReadout
 from ._base import AbstractEstimator
-from ._gram import add_gram, assemble_gram, zero_gram
+from ._gram import Gram, add_gram, assemble_gram, panels, zero_gram
 from ._qr import RidgeByQR
 from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, sample_rows
 
@@ -39,8 +39,8 @@ class _Frame(NamedTuple):
 
 class _Carry(NamedTuple):
     frame: _Frame
-    gram: tuple[Array, ...]
-    """Upper blocks of the Gram matrix of the columns [1, p, z, y - p guess]."""
+    gram: Gram
+    """Of the channels [1, y - p guess, p, z]."""
     updates: Float[Array, ""]
 
 
@@ -58,15 +58,14 @@ class Ridge(AbstractEstimator):
     def init(
         self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
     ) -> _Carry:
-        strong = min(features, max(32, features // 16))
+        strong = min(features, 32 if dtype == np.float64 else max(32, features // 16))
         frame = _Frame(
             Origin.zero(features, outputs, dtype),
             jnp.zeros((features, strong), dtype),
             jnp.zeros((strong, outputs), dtype),
         )
-        return _Carry(
-            frame, zero_gram(1 + strong + features + outputs, dtype), jnp.zeros((), dtype)
-        )
+        sizes = [1 + outputs + strong, *(part.stop - part.start for part in panels(features))]
+        return _Carry(frame, zero_gram(sizes, dtype), jnp.zeros((), dtype))
 
     def update(
         self,
@@ -76,18 +75,21 @@ class Ridge(AbstractEstimator):
         weight: Float[Array, " rows"],
         index: Int[Array, " rows"],
     ) -> _Carry:
-        strong = carry.frame.directions.shape[1]
+        x, y, strong = x.T, y.T, carry.frame.directions.shape[1]
+        sampled = 8 * max(strong, 1)
         frame = lax.cond(
-            carry.gram[0][0, 0] > 0,
+            carry.gram[0][0][0, 0] > 0,
             lambda: carry.frame,
-            lambda: _find_frame(*sample_rows(x, y, weight, 8 * strong), strong, self.penalty),
+            lambda: _find_frame(*sample_rows(x, y, weight, sampled), strong, self.penalty),
         )
+        across = frame.directions.T
 
-        def add(gram: tuple[Array, ...], x: Array, y: Array, weight: Array) -> tuple[Array, ...]:
+        def add(gram: Gram, x: Array, y: Array, weight: Array) -> Gram:
             one, x, y = frame.origin.centre(x, y, weight)
-            p = matmul(x, frame.directions)
-            z = x - matmul(p, frame.directions.T)
-            return add_gram(gram, jnp.concatenate([one, p, z, y - matmul(p, frame.guess)], 1))
+            p = matmul(across, x)
+            head = jnp.concatenate([one, y - matmul(frame.guess.T, p), p])
+            z = x - matmul(frame.directions, p)
+            return add_gram(gram, [head, *(z[part] for part in panels(len(x)))])
 
         # A chunk is summed by itself first, so that a long series does not round away its rows.
         gram = fold_rows(add, jax.tree.map(jnp.zeros_like, carry.gram), x, y, weight, 1024)
@@ -97,30 +99,34 @@ class Ridge(AbstractEstimator):
         origin, V, guess = carry.frame
         gram = assemble_gram(carry.gram)
         features, strong = V.shape
-        n = strong + features
+        outputs = guess.shape[1]
         count, means = gram[0, 0], gram[0, 1:] / gram[0, 0]
-        squares = jnp.diagonal(gram)[1:]
-        gram = gram[1:, 1:] - count * jnp.outer(means, means)
-        x_mean = matmul(V, means[:strong]) + means[strong:n]
-        y_mean = matmul(means[:strong], guess) + means[n:]
+        y_squares, squares = jnp.split(jnp.diagonal(gram)[1:], [outputs])
+        gram = gram[1 + outputs :, 1:] - count * jnp.outer(means[outputs:], means)
+        miss, p_mean, z_mean = jnp.split(means, [outputs, outputs + strong])
+        x_mean, y_mean = matmul(V, p_mean) + z_mean, matmul(p_mean, guess) + miss
         energy = (
-            matmul(V * V, squares[:strong]) + squares[strong:n] + count * (origin.x + x_mean) ** 2
+            matmul(V * V, squares[:strong]) + squares[strong:] + count * (origin.x + x_mean) ** 2
         )
         penalty = floor_penalty(self.penalty, energy)
 
         # z has no part along V. Giving that part a typical weight keeps the matrix definite.
-        pin = lax.stop_gradient(squares[strong:n].mean()) * matmul(V, V.T)
-        normal = gram[:n, :n] + jnp.pad(pin, (strong, 0)) + penalty * jnp.eye(n, dtype=V.dtype)
-        right = gram[:n, n:] - penalty * jnp.pad(guess, ((0, features), (0, 0)))
+        pin = lax.stop_gradient(squares[strong:].mean()) * matmul(V, V.T)
+        ridge = penalty * jnp.eye(len(gram), dtype=V.dtype)
+        normal = gram[:, outputs:] + jnp.pad(pin, (strong, 0)) + ridge
+        right = gram[:, :outputs] - penalty * jnp.pad(guess, ((0, features), (0, 0)))
         solution, factor, factored = _solve(normal, right)
 
         a, b = solution[:strong] + guess, solution[strong:]
         weights = b + matmul(V, a - matmul(V.T, b))
-        loss = squares[n:] - count * means[n:] ** 2 + penalty * jnp.sum(guess**2, 0)
+        loss = y_squares - count * miss**2 + penalty * jnp.sum(guess**2, 0)
         loss = loss - jnp.sum(right * solution, 0)
-        excess = _excess_loss(factor, jnp.sqrt(squares[:n]), solution, carry.updates)
+        excess = _excess_loss(factor, jnp.sqrt(squares), solution, carry.updates)
         trusted = factored & jnp.all(excess <= 4 * jnp.finfo(V.dtype).eps ** 0.5 * loss)
-        readout, status = conclude(origin, weights, x_mean, y_mean, self.penalty, energy, loss)
+        residual = loss - penalty * jnp.sum(weights**2, 0)
+        readout, status = conclude(
+            origin, weights, x_mean, y_mean, self.penalty, energy, residual, count
+        )
         trusted |= status == Status.INVALID_PENALTY
         return readout, jnp.where(trusted, status, Status.SOLVE_FAILED)
 
@@ -138,7 +144,9 @@ class Ridge(AbstractEstimator):
 def _find_frame(x: Array, y: Array, weight: Array, strong: int, penalty: Array) -> _Frame:
     """A frame for a sample of rows. Subspace iteration by QR also orders V by strength."""
     origin = find_origin(x, y, weight)
-    _, x, y = origin.centre(x, y, weight)
+    # The iteration needs at least as many rows as directions.
+    missing = ((0, max(strong - len(weight), 0)), (0, 0))
+    _, x, y = (jnp.pad(a.T, missing) for a in origin.centre(x, y, weight))
     probe = np.random.default_rng(0).standard_normal((len(x), strong)).astype(x.dtype)
 
     def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:

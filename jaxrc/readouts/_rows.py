@@ -1,4 +1,8 @@
-"""What both ridge solvers do with rows: sample, centre and fold them, and judge the result."""
+"""What both ridge solvers do with rows: sample, centre and fold them, and judge the result.
+
+Chunks are held transposed, as `(channels, rows)`. That is how lanes produce them, and XLA's fastest
+product sums along the last axis.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,6 +18,8 @@ from ..operators._dense import matmul
 from ..systems import LinearReadout
 
 _NOISE_SHARE = 0.01
+# 2³² over the golden ratio: its multiples, modulo 2³², spread any run of rows evenly.
+_GOLDEN = 0x9E3779B9
 
 
 class Origin(NamedTuple):
@@ -30,28 +36,28 @@ class Origin(NamedTuple):
         )
 
     def centre(self, x: Array, y: Array, weight: Array) -> tuple[Array, Array, Array]:
-        """The weighted columns for the intercept, the features and the targets."""
-        used = weight[:, None] > 0
-        root = jnp.where(used, jnp.sqrt(jnp.where(used, weight[:, None], 1)), 0)
-        x = jnp.where(used, x - self.x[None], 0)
-        y = jnp.where(used, y - self.y[None], 0) / self.y_scale[None]
+        """The weighted channels for the intercept, the features and the targets."""
+        used = weight[None] > 0
+        root = jnp.where(used, jnp.sqrt(jnp.where(used, weight[None], 1)), 0)
+        x = jnp.where(used, x - self.x[:, None], 0)
+        y = jnp.where(used, y - self.y[:, None], 0) / self.y_scale[:, None]
         return root, root * x, root * y
 
 
 def sample_rows(x: Array, y: Array, weight: Array, count: int) -> tuple[Array, Array, Array]:
-    """`count` rows spread evenly over those that have weight, cut off from differentiation."""
-    seen = jnp.cumsum(weight > 0)
-    wanted = jnp.floor(jnp.arange(count) * (seen[-1] / count))
-    rows = jnp.minimum(jnp.searchsorted(seen, wanted, side="right"), len(x) - 1)
-    return lax.stop_gradient((x[rows], y[rows], (weight[rows] > 0).astype(x.dtype)))
+    """Up to `count` scattered rows, those with weight first, cut off from differentiation."""
+    scattered = (jnp.arange(len(weight), dtype=jnp.uint32) * np.uint32(_GOLDEN)).astype(jnp.float32)
+    rank, rows = lax.top_k(jnp.where(weight > 0, scattered, -1), min(count, len(weight)))
+    x, y = (a.at[:, rows].get(mode="promise_in_bounds") for a in (x, y))
+    return lax.stop_gradient((x, y, (rank >= 0).astype(x.dtype)))
 
 
 def find_origin(x: Array, y: Array, weight: Array) -> Origin:
     """The origin for a sample of rows. A constant column gets exactly its own value."""
-    used = weight[:, None] > 0
-    x, y = jnp.where(used, x, 0), jnp.where(used, y, 0)
-    x_mean, y_mean = (a[0] + jnp.sum((a - a[:1]) / len(a), 0) for a in (x, y))
-    spread = jnp.abs(y - y_mean[None]).max(0)
+    both = jnp.where(weight[None] > 0, jnp.concatenate([x, y]), 0)
+    shares = weight / jnp.maximum(weight.sum(), 1)
+    x_mean, y_mean = jnp.split(both[:, 0] + matmul(both - both[:, :1], shares), [len(x)])
+    spread = (weight[None] * jnp.abs(both[len(x) :] - y_mean[:, None])).max(1)
     return Origin(x_mean, y_mean, jnp.where(spread > 0, spread, 1))
 
 
@@ -64,13 +70,17 @@ def fold_rows(
     most: int,
 ) -> Any:
     """Apply `add` to pieces of at most `most` rows, so that its work stays in the cache."""
-    pieces = -(-len(x) // most)
-    size = -(-len(x) // pieces)
+    rows = len(weight)
+    pieces = -(-rows // most)
+    size = -(-rows // pieces)
 
     def add_piece(total: Any, first: Array) -> tuple[Any, None]:
         # The last piece is moved back to fit, and the rows that it repeats lose their weight.
-        start = jnp.minimum(first, len(x) - size)
-        xs, ys, ws = (lax.dynamic_slice_in_dim(a, start, size) for a in (x, y, weight))
+        start = jnp.minimum(first, rows - size)
+        xs, ys, ws = (
+            lax.dynamic_slice_in_dim(a, start, size, -1, allow_negative_indices=False)
+            for a in (x, y, weight)
+        )
         return add(total, xs, ys, jnp.where(start + jnp.arange(size) >= first, ws, 0)), None
 
     add_piece = jax.checkpoint(add_piece, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
@@ -94,16 +104,24 @@ def conclude(
     y_mean: Float[Array, " outputs"],
     penalty: Array,
     energy: Float[Array, " features"],
-    loss: Float[Array, " outputs"],
+    residual: Float[Array, " outputs"],
+    count: Float[Array, ""],
 ) -> tuple[LinearReadout, Int[Array, ""]]:
-    """The readout in the user's units and its status, from a solution relative to `origin`."""
+    """The readout in the user's units and its status, from a solution relative to `origin`.
+
+    `residual` is each output's sum of squared errors over the `count` rows.
+    """
     scaled = weights * origin.y_scale[None]
     intercept = origin.y + y_mean * origin.y_scale - matmul(origin.x + x_mean, scaled)
     status = jnp.int32(Status.SUCCESS)
     if weights.dtype != np.float64:
-        # What the states' own rounding adds to the loss once these weights amplify it.
-        noise = matmul(energy, (jnp.finfo(weights.dtype).eps * weights) ** 2)
-        status = jnp.where(jnp.any(noise > _NOISE_SHARE * loss), Status.LOW_PRECISION, status)
+        # Rounding adds to the error through the states, amplified by the weights, and in the
+        # outputs themselves: two ulps of their swing, and half of one of their offset.
+        amplified = matmul(energy, weights**2)
+        direct = count * (4 + (origin.y / origin.y_scale) ** 2 / 4)
+        noise = jnp.finfo(weights.dtype).eps ** 2 * (amplified + direct)
+        blurred = (amplified > 0) & (noise > _NOISE_SHARE * residual)
+        status = jnp.where(blurred.any(), Status.LOW_PRECISION, status)
     finite = jnp.isfinite(scaled).all() & jnp.isfinite(intercept).all()
     status = jnp.where(finite, status, Status.SOLVE_FAILED)
     status = jnp.where(penalty >= 0, status, Status.INVALID_PENALTY)

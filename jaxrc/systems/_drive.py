@@ -14,7 +14,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
 from .._checks import is_traced
-from ._lanes import lane_count, run_lanes
+from ._lanes import deinterleave, interleave, lane_count, run_lanes
 from ._scan import scan, settle_state
 
 if TYPE_CHECKING:
@@ -27,19 +27,27 @@ def drive(
     inputs: Float[Array, "time inputs"],
     *,
     cut: bool = True,
-) -> tuple["State", Float[Array, "time outputs"]]:
+    interleaved: bool = False,
+) -> tuple["State", Float[Array, "time outputs"] | Float[Array, "outputs rows"]]:
     """What `scan` gives, under any transformation, but faster. Call it under `jit`.
 
-    `cut=False` keeps time in one piece.
+    `cut=False` keeps time in one piece. `interleaved=True` leaves the outputs as `interleave`
+    orders them, which spares a copy; its rows of padding may then hold anything.
     """
     arrays, static = eqx.partition(system, eqx.is_array)
 
     def step(arrays: Any, state: "State", u: Array) -> tuple["State", Array]:
         return eqx.combine(arrays, static).step(state, u)
 
+    def arrange(state: "State", outputs: Array) -> tuple["State", Array]:
+        return state, interleave(outputs) if interleaved else outputs
+
+    def plain(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
+        return arrange(*scan(eqx.combine(arrays, static), state, inputs))
+
     if is_traced(jax.make_jaxpr(step)(arrays, state, inputs[0]).consts):
         # The step closes over a traced value, which the custom rules below would not see.
-        return scan(system, state, inputs)
+        return plain(arrays, state, inputs)
 
     def sequential(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
         return lax.scan(lambda x, u: step(arrays, x, u), state, inputs)
@@ -47,8 +55,9 @@ def drive(
     @custom_vmap
     def values(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
         if not cut or lane_count(len(inputs)) == 1:
-            return sequential(arrays, state, inputs)
-        return run_lanes(eqx.combine(arrays, static), state, inputs)
+            return arrange(*sequential(arrays, state, inputs))
+        state, rows = run_lanes(eqx.combine(arrays, static), state, inputs)
+        return state, rows if interleaved else deinterleave(rows, len(inputs))
 
     @values.def_vmap
     def _(size: int, batched: Any, arrays: Any, state: "State", inputs: Array) -> Any:
@@ -62,10 +71,7 @@ def drive(
             shared = eqx.combine(arrays, static)
             result = lax.scan(lambda x, u: shared._step_lanes(x, u), *lanes)
             result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), result)
-        return result, jax.tree.map(lambda _: True, result)
-
-    def plain(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
-        return scan(eqx.combine(arrays, static), state, inputs)
+        return jax.vmap(arrange)(*result), jax.tree.map(lambda _: True, result)
 
     run = eqx.filter_custom_jvp(values)
     run.def_jvp(lambda primals, tangents: _jvp(plain, primals, tangents))

@@ -20,7 +20,13 @@ from .._checks import (
 )
 from ..operators import AbstractOperator
 from ..operators._base import per_row
-from ..operators._build import as_operator, random_operator, require_operator_memory
+from ..operators._build import (
+    as_operator,
+    as_uniform,
+    operator_draws,
+    random_operator,
+    require_operator_memory,
+)
 from ..operators._dense import multiply
 from ._base import AbstractSystem
 
@@ -179,11 +185,11 @@ def _draw(
     input_scale: Array,
     bias_scale: Array,
 ) -> tuple[AbstractOperator, Array, Array]:
-    link_key, input_key = jax.random.split(key)
-    uniform = jax.random.uniform(input_key, (size, input_size + 1), jnp.float32, -1, 1)
-    uniform = uniform.astype(radius.dtype)
-    A = random_operator(link_key, size, degree, radius)
-    return A, input_scale * uniform[:, 1:], bias_scale * uniform[:, 0]
+    draws = operator_draws(size, degree)
+    bits = jax.random.bits(key, (draws + 1 + input_size, size), jnp.uint32)
+    uniform = as_uniform(bits[draws:]).astype(radius.dtype)
+    A = random_operator(bits[:draws], degree, radius)
+    return A, input_scale * uniform[1:].T, bias_scale * uniform[0]
 
 
 def _as_leak(leak: Any, size: int, dtype: DTypeLike) -> Float[Array, "*states"]:

@@ -8,12 +8,13 @@ needs, and no seam is taken on trust. Lanes that do not meet get further passes 
 promise to succeed. Whatever is left unverified is then computed one step after another.
 """
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
 if TYPE_CHECKING:
     from ._base import AbstractSystem, State
@@ -23,6 +24,15 @@ _MIN_SEGMENT = 128
 _MAX_CHUNKS = 16
 _MAX_PASSES = 4
 
+# Indices here are never negative, and each allowance for that is one more kernel to compile.
+_take = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+_put = partial(lax.dynamic_update_index_in_dim, allow_negative_indices=False)
+
+
+def _divmod(number: Int[Array, ""], divisor: int) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    by = jnp.asarray(divisor, number.dtype)
+    return lax.div(number, by), lax.rem(number, by)
+
 
 def lane_count(steps: int) -> int:
     """How many lanes a series is cut into; 1 where it is too short to gain from cutting."""
@@ -31,13 +41,37 @@ def lane_count(steps: int) -> int:
     return lanes if lanes >= _MIN_LANES else 1
 
 
+def _tiling(steps: int) -> tuple[int, int, int]:
+    """Lanes, chunks in a lane and steps in a chunk. Their product is at least `steps`."""
+    lanes = lane_count(steps)
+    if lanes == 1:
+        return 1, 1, steps
+    segment = -(-steps // lanes)
+    chunks = min(_MAX_CHUNKS, segment // 16)
+    return lanes, chunks, -(-segment // chunks)
+
+
+def interleave(series: Shaped[Array, "time *channels"]) -> Shaped[Array, "*channels rows"]:
+    """Rows in the order that lanes compute them, along the last axis, with zeros as padding."""
+    lanes, chunks, length = _tiling(len(series))
+    padding = [(0, lanes * chunks * length - len(series))] + [(0, 0)] * (series.ndim - 1)
+    by_lane = jnp.pad(series, padding).reshape(lanes, chunks * length, *series.shape[1:])
+    return lax.collapse(jnp.moveaxis(by_lane, (0, 1), (-1, -2)), series.ndim - 1)
+
+
+def deinterleave(rows: Float[Array, "channels rows"], steps: int) -> Float[Array, "time channels"]:
+    """The inverse of `interleave`."""
+    lanes, chunks, length = _tiling(steps)
+    return lax.collapse(rows.reshape(len(rows), chunks * length, lanes).T, 0, 2)[:steps]
+
+
 class _Progress(NamedTuple):
     done: Int[Array, ""]
     """Chunks run so far, over all passes."""
     state: "State"
     checkpoints: "State"
     """Leaves of shape `(chunks, ..., lanes)`: the state after each chunk."""
-    outputs: Float[Array, "lanes chunks length outputs"]
+    outputs: Float[Array, "outputs segment lanes"]
     gap: Float[Array, ""]
     """The worst distance of a lane from its last checkpoint; at most 1 means that all met."""
     hopeful: Array
@@ -45,38 +79,41 @@ class _Progress(NamedTuple):
 
 def run_lanes(
     system: "AbstractSystem", start: "State", inputs: Float[Array, "time inputs"]
-) -> tuple["State", Float[Array, "time outputs"]]:
-    """The plain scan's last state and outputs, to rounding. Not differentiable."""
-    steps, lanes = len(inputs), lane_count(len(inputs))
-    segment = -(-steps // lanes)
-    chunks = min(_MAX_CHUNKS, segment // 16)
-    length = -(-segment // chunks)
+) -> tuple["State", Float[Array, "outputs rows"]]:
+    """The plain scan's last state and interleaved outputs, to rounding. Not differentiable."""
+    steps = len(inputs)
+    lanes, chunks, length = _tiling(steps)
     # Padding repeats the series, since a reservoir may forget only while it is driven.
     padded = jnp.concatenate([inputs, inputs[: lanes * chunks * length - steps]])
     progress = _passes(system, start, padded.reshape(lanes, chunks, length, -1))
 
     # After p whole passes the first p lanes are exact, whether or not the others met.
     whole = steps // length
-    verified = jnp.where(
-        progress.gap <= 1, whole, jnp.minimum(whole, progress.done // chunks * chunks)
-    )
-    lane, chunk = jnp.divmod(verified - 1, chunks)
-    state = jax.tree.map(lambda a: a[chunk, ..., lane], progress.checkpoints)
+    exact = _divmod(progress.done, chunks)[0] * chunks
+    verified = jnp.where(progress.gap <= 1, whole, jnp.minimum(whole, exact))
+    lane, chunk = _divmod(verified - 1, chunks)
+    state = jax.tree.map(lambda a: _take(_take(a, chunk), lane, a.ndim - 2), progress.checkpoints)
 
     def step(t: Array, carry: tuple["State", Array]) -> tuple["State", Array]:
-        state, y = system.step(carry[0], inputs[t])
-        return state, lax.dynamic_update_index_in_dim(carry[1], y, t, 0)
+        state, y = system.step(carry[0], _take(inputs, t))
+        lane, row = _divmod(t, chunks * length)
+        return state, lax.dynamic_update_slice(
+            carry[1], y[:, None, None], (jnp.zeros_like(t), row, lane), allow_negative_indices=False
+        )
 
-    outputs = progress.outputs.reshape(len(padded), system.output_size)
-    state, outputs = lax.fori_loop(verified * length, steps, step, (state, outputs))
-    return state, outputs[:steps]
+    state, outputs = lax.fori_loop(verified * length, steps, step, (state, progress.outputs))
+    return state, lax.collapse(outputs, 1)
 
 
 def _passes(
     system: "AbstractSystem", start: "State", inputs: Float[Array, "lanes chunks length inputs"]
 ) -> _Progress:
     lanes, chunks, length, _ = inputs.shape
-    by_chunk = inputs.transpose(1, 2, 3, 0)
+    by_step = lax.collapse(inputs.transpose(1, 2, 3, 0), 0, 2)
+
+    def step(t: Array, carry: tuple["State", Array]) -> tuple["State", Array]:
+        state, y = system._step_lanes(carry[0], _take(by_step, t))
+        return state, _put(carry[1], y, t, 1)
 
     def hand_over(state: "State") -> "State":
         return jax.tree.map(
@@ -84,19 +121,21 @@ def _passes(
         )
 
     def advance(p: _Progress) -> _Progress:
-        passes, chunk = jnp.divmod(p.done, chunks)
+        passes, chunk = _divmod(p.done, chunks)
         state = lax.cond((chunk == 0) & (passes > 0), hand_over, lambda x: x, p.state)
-        state, y = lax.scan(lambda x, u: system._step_lanes(x, u), state, by_chunk[chunk])
+        state, outputs = lax.fori_loop(
+            chunk * length, (chunk + 1) * length, step, (state, p.outputs)
+        )
         gap = lax.cond(
             passes > 0,
-            lambda: _gap(state, jax.tree.map(lambda a: a[chunk], p.checkpoints)),
+            lambda: _gap(state, jax.tree.map(lambda a: _take(a, chunk), p.checkpoints)),
             lambda: p.gap,
         )
         return _Progress(
             p.done + 1,
             state,
-            jax.tree.map(lambda a, x: a.at[chunk].set(x), p.checkpoints, state),
-            p.outputs.at[:, chunk].set(y.transpose(2, 0, 1)),
+            jax.tree.map(lambda a, x: _put(a, x, chunk, 0), p.checkpoints, state),
+            outputs,
             gap,
             (chunk < chunks - 1) | (passes == 0) | _worth_another_pass(gap, passes + 1, start),
         )
@@ -107,7 +146,7 @@ def _passes(
         jnp.zeros((), jnp.int32),
         state,
         jax.tree.map(lambda a: jnp.zeros((chunks, *a.shape), a.dtype), state),
-        jnp.zeros((lanes, chunks, length, system.output_size), y.dtype),
+        jnp.zeros((system.output_size, chunks * length, lanes), y.dtype),
         jnp.array(jnp.inf, jnp.float32),
         jnp.array(True),
     )
@@ -124,7 +163,7 @@ def _gap(state: "State", checkpoint: "State") -> Float[Array, ""]:
     for a, b in zip(jax.tree.leaves(state), jax.tree.leaves(checkpoint), strict=True):
         size = jnp.abs(a).max(-1)
         allowed = jnp.finfo(a.dtype).eps * jnp.minimum(16 * size.max(initial=0), 256 * size)
-        difference = jnp.abs(a - b).sum(-1, where=~jnp.isfinite(a - b)) + jnp.abs(a - b).max(-1)
+        difference = jnp.where(jnp.isnan(a - b), jnp.inf, jnp.abs(a - b)).max(-1)
         ratio = jnp.where(difference == 0, 0, difference / allowed)
         ratio = jnp.where(jnp.isnan(ratio), jnp.inf, ratio)
         worst = jnp.maximum(worst, ratio.max(initial=0).astype(jnp.float32))

@@ -28,8 +28,8 @@ class _ClosedLoop(AbstractSystem):
         return self.model.init_state(), jnp.zeros(self.output_size, system_dtype(self.model))
 
     def step(self, state: State, u: Float[Array, " known"]) -> tuple[State, Array]:
-        inner, y = state
-        return self.model.step(inner, jnp.concatenate([y, u])), y
+        state = self.model.step(state[0], jnp.concatenate([state[1], u]))
+        return state, state[1]
 
 
 def forecast(
@@ -72,4 +72,5 @@ def forecast(
 def _forecast(model: AbstractSystem, history: Array, known: Array) -> Array:
     state, outputs = drive(model, model.init_state(), history)
     # A closed loop does not forget where it started, so cutting it into lanes would be wasted.
-    return drive(_ClosedLoop(model), (state, outputs[-1]), known, cut=False)[1]
+    later = drive(_ClosedLoop(model), (state, outputs[-1]), known, cut=False)[1]
+    return jnp.concatenate([outputs[-1:], later[:-1]])

@@ -13,6 +13,7 @@ from .._checks import is_traced
 from .._status import Status
 from ..readouts import AbstractEstimator
 from ..systems import AbstractSystem, State, drive
+from ..systems._lanes import interleave
 from ..systems._scan import settle_state
 
 _BLOCK_BYTES = 2**27
@@ -110,10 +111,10 @@ def _stream(
 
     def consume(carry: Any, block: tuple[Array, ...]) -> tuple[Any, None]:
         state, sums, finite = carry
-        u, y, w, t = block
-        state, x = drive(reservoir, state, u)
-        finite &= jnp.all(jnp.isfinite(x) | (w[:, None] == 0))
-        return (state, estimator.update(sums, x.astype(dtype), y, w, t), finite), None
+        state, x = drive(reservoir, state, block[0], interleaved=True)
+        y, w, t = map(interleave, block[1:])
+        finite &= jnp.all(jnp.isfinite(x) | (w[None] == 0))
+        return (state, estimator.update(sums, x.T.astype(dtype), y.T, w, t), finite), None
 
     start = (
         settle_state(reservoir, reservoir.init_state(), inputs[0]),
