@@ -51,6 +51,9 @@ class FixedDegree(AbstractOperator):
         check_operand(self, x)
         x = jnp.asarray(x)
         degree, rows = self.values.shape
+        if x.ndim == 1 and degree > _UNROLLED_LINKS:
+            # Enough work for XLA to share one gather between its threads.
+            return jnp.sum(self.values * _gather(x, self.indices), 0)
         # The first links are summed in line and the rest in equal groups, so that compile time
         # does not grow with the degree.
         first = (degree - 1) % _UNROLLED_LINKS + 1
@@ -71,9 +74,9 @@ def _sum_links(
     x: Float[Array, "columns *lanes"],
 ) -> Float[Array, "rows *lanes"]:
     """One gather per link: XLA fuses these into one loop, unlike one gather and a sum."""
-    terms = (
-        per_row(values[k], x)
-        * x.at[indices[k]].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        for k in range(len(values))
-    )
+    terms = (per_row(values[k], x) * _gather(x, indices[k]) for k in range(len(values)))
     return functools.reduce(operator.add, terms)
+
+
+def _gather(x: Array, indices: Array) -> Array:
+    return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
