@@ -4,6 +4,7 @@ import itertools
 import os
 import timeit
 import warnings
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -33,7 +34,7 @@ _RESERVOIRS = (
 )
 _PENALTIES = (1e2, 1.0, 1e-2, 1e-4, 1e-6)
 
-Settings = dict[str, float]
+Settings = dict[str, Any]
 
 
 def run_fit(

@@ -48,5 +48,5 @@ def _by_growth(operator: AbstractOperator, settle: int, steps: int) -> Float[Arr
         return _normalise(operator.mv(x))
 
     start = np.random.default_rng(0).uniform(-1, 1, operator.shape[1:])
-    _, growth = lax.scan(iterate, start.astype(operator.dtype), length=settle + steps)
+    _, growth = lax.scan(iterate, jnp.asarray(start, operator.dtype), length=settle + steps)
     return jnp.exp(jnp.mean(growth[settle:]))

@@ -34,8 +34,11 @@ class AbstractEstimator(eqx.Module):
         """
 
     @abc.abstractmethod
-    def finish(self, carry: Any) -> tuple[AbstractSystem, Int[Array, ""]]:
-        """The readout, a system without memory, and a `Status` code."""
+    def finish(self, carry: Any, rounding: Any = 1.0) -> tuple[AbstractSystem, Int[Array, ""]]:
+        """The readout, a system without memory, and a `Status` code.
+
+        `rounding` is the variance of the features' own errors, in squared ulps.
+        """
 
     def fallback(self) -> "AbstractEstimator | None":
         """A slower, safer estimator of the same readout, for when this one's solve fails."""

@@ -1,6 +1,6 @@
 """Ridge regression by streamed QR: slower than normal equations, but it squares nothing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ..operators._dense import matmul
 from ..systems import LinearReadout
 from ._base import AbstractEstimator
-from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, sample_rows
+from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, is_blurred, sample_rows
 
 
 class _Carry(NamedTuple):
@@ -53,7 +53,7 @@ class RidgeByQR(AbstractEstimator):
 
         return _Carry(origin, fold_rows(add, carry.root, x, y, weight, max(2048, 4 * len(x))))
 
-    def finish(self, carry: _Carry) -> tuple[LinearReadout, Int[Array, ""]]:
+    def finish(self, carry: _Carry, rounding: Any = 1.0) -> tuple[LinearReadout, Int[Array, ""]]:
         origin, root = carry
         features = len(origin.x)
         one, rest = root[:, 0], root[:, 1:]
@@ -67,8 +67,9 @@ class RidgeByQR(AbstractEstimator):
         ridge = jnp.sqrt(penalty) * jnp.eye(features, dtype=x.dtype)
         q, r = jnp.linalg.qr(jnp.concatenate([x, ridge]))
         weights = linalg.solve_triangular(r, matmul(q[: len(x)].T, y))
-        residual = jnp.sum((y - matmul(x, weights)) ** 2, 0)
-        return conclude(origin, weights, x_mean, y_mean, self.penalty, energy, residual, count)
+        loss = jnp.sum((y - matmul(x, weights)) ** 2, 0) + penalty * jnp.sum(weights**2, 0)
+        blurred = is_blurred(origin, weights, rounding * energy, penalty, loss, count)
+        return conclude(origin, weights, x_mean, y_mean, self.penalty, blurred)
 
 
 @jax.custom_jvp

@@ -25,7 +25,7 @@ from ..systems import LinearReadout
 from ._base import AbstractEstimator
 from ._gram import Gram, add_gram, assemble_gram, panels, zero_gram
 from ._qr import RidgeByQR
-from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, sample_rows
+from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, is_blurred, sample_rows
 
 
 class _Frame(NamedTuple):
@@ -95,7 +95,7 @@ class Ridge(AbstractEstimator):
         gram = fold_rows(add, jax.tree.map(jnp.zeros_like, carry.gram), x, y, weight, 1024)
         return _Carry(frame, jax.tree.map(jnp.add, carry.gram, gram), carry.updates + 1)
 
-    def finish(self, carry: _Carry) -> tuple[LinearReadout, Int[Array, ""]]:
+    def finish(self, carry: _Carry, rounding: Any = 1.0) -> tuple[LinearReadout, Int[Array, ""]]:
         origin, V, guess = carry.frame
         gram = assemble_gram(carry.gram)
         features, strong = V.shape
@@ -123,10 +123,8 @@ class Ridge(AbstractEstimator):
         loss = loss - jnp.sum(right * solution, 0)
         excess = _excess_loss(factor, jnp.sqrt(squares), solution, carry.updates)
         trusted = factored & jnp.all(excess <= 4 * jnp.finfo(V.dtype).eps ** 0.5 * loss)
-        residual = loss - penalty * jnp.sum(weights**2, 0)
-        readout, status = conclude(
-            origin, weights, x_mean, y_mean, self.penalty, energy, residual, count
-        )
+        blurred = is_blurred(origin, weights, rounding * energy, penalty, loss, count)
+        readout, status = conclude(origin, weights, x_mean, y_mean, self.penalty, blurred)
         trusted |= status == Status.INVALID_PENALTY
         return readout, jnp.where(trusted, status, Status.SOLVE_FAILED)
 

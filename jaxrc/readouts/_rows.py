@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._status import Status
 from ..operators._dense import matmul
@@ -97,31 +97,41 @@ def floor_penalty(penalty: Array, energy: Float[Array, " features"]) -> Float[Ar
     return jnp.where(penalty < floor, floor, penalty).astype(energy.dtype)
 
 
+def is_blurred(
+    origin: Origin,
+    weights: Float[Array, "features outputs"],
+    energy: Float[Array, " features"],
+    penalty: Array,
+    loss: Float[Array, " outputs"],
+    count: Float[Array, ""],
+) -> Bool[Array, ""]:
+    """Whether float32's rounding is a noticeable part of some output's error.
+
+    It enters through the features, amplified by the weights, and in the outputs themselves: two
+    ulps of their swing, and half of one of their offset.
+    """
+    if weights.dtype == np.float64:
+        return jnp.array(False)
+    amplified = matmul(energy, weights**2)
+    direct = count * (4 + (origin.y / origin.y_scale) ** 2 / 4)
+    noise = jnp.finfo(weights.dtype).eps ** 2 * (amplified + direct)
+    # With fewer rows than features, the residual says nothing of the error on new rows.
+    error = jnp.where(count > len(weights), loss - penalty * jnp.sum(weights**2, 0), loss)
+    return jnp.any((amplified > 0) & (noise > _NOISE_SHARE * error))
+
+
 def conclude(
     origin: Origin,
     weights: Float[Array, "features outputs"],
     x_mean: Float[Array, " features"],
     y_mean: Float[Array, " outputs"],
     penalty: Array,
-    energy: Float[Array, " features"],
-    residual: Float[Array, " outputs"],
-    count: Float[Array, ""],
+    blurred: Bool[Array, ""],
 ) -> tuple[LinearReadout, Int[Array, ""]]:
-    """The readout in the user's units and its status, from a solution relative to `origin`.
-
-    `residual` is each output's sum of squared errors over the `count` rows.
-    """
+    """The readout in the user's units and its status, from a solution relative to `origin`."""
     scaled = weights * origin.y_scale[None]
     intercept = origin.y + y_mean * origin.y_scale - matmul(origin.x + x_mean, scaled)
-    status = jnp.int32(Status.SUCCESS)
-    if weights.dtype != np.float64:
-        # Rounding adds to the error through the states, amplified by the weights, and in the
-        # outputs themselves: two ulps of their swing, and half of one of their offset.
-        amplified = matmul(energy, weights**2)
-        direct = count * (4 + (origin.y / origin.y_scale) ** 2 / 4)
-        noise = jnp.finfo(weights.dtype).eps ** 2 * (amplified + direct)
-        blurred = (amplified > 0) & (noise > _NOISE_SHARE * residual)
-        status = jnp.where(blurred.any(), Status.LOW_PRECISION, status)
+    status = jnp.where(blurred, Status.LOW_PRECISION, jnp.int32(Status.SUCCESS))
     finite = jnp.isfinite(scaled).all() & jnp.isfinite(intercept).all()
     status = jnp.where(finite, status, Status.SOLVE_FAILED)
     status = jnp.where(penalty >= 0, status, Status.INVALID_PENALTY)

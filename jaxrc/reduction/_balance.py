@@ -133,7 +133,7 @@ _subspaces = jax.custom_jvp(_plain_subspaces, nondiff_argnums=(0,))
 @_subspaces.defjvp
 def _subspaces_jvp(
     kept: int, primals: tuple[Array, ...], tangents: tuple[Array, ...]
-) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:
     """Moves the two kept subspaces, and leaves out rotation within them.
 
     With Gramians P and Q, the decoder spans an invariant subspace of P Q and the encoder one of

@@ -38,9 +38,10 @@ class NetworkBuilder:
         self._A = np.asarray(network.A.as_matrix(), np.float64)
 
     def projected(self, states: int) -> ESN:
-        """The network on `states` coordinates, with all of its neurons."""
+        """The network on `states` coordinates, with all of its neurons, or none for no state."""
         frame = self._basis.frame(states)
-        return self._assemble(frame, self._whole_layer(frame))
+        inner, outer, offset = layer = self._whole_layer(frame)
+        return self._assemble(frame, layer if states else _Layer(inner[:, :0], outer[:0], offset))
 
     def rounds(self, states: int, neurons: int, jitter: float) -> Iterator[ESN]:
         """Networks of one size without end, each polished for longer than the last."""

@@ -82,7 +82,7 @@ def _minimise(
             direction = 0.3 * direction
             continue
         change = new_gradient - gradient
-        if (curvature := direction @ change) > 0:
+        if (curvature := float(direction @ change)) > 0:
             history.append((direction, change, curvature))
         x, loss, gradient = x + direction, new_loss, new_gradient
         direction = -_inverse_hessian(history, gradient) if history else 2 * direction

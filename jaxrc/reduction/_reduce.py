@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
-from .._checks import USE_FLOAT64, as_key, as_nonnegative, as_size, is_traced
+from .._checks import as_key, as_nonnegative, as_size, is_traced
 from .._status import Status
 from ..readouts import AbstractEstimator, Ridge
 from ..systems import (
@@ -22,6 +22,7 @@ from ..systems import (
     check_system,
     system_dtype,
 )
+from ..training import report
 from ._balance import require_room
 from ._basis import Basis
 from ._neurons import NetworkBuilder
@@ -62,7 +63,8 @@ def reduce(
         washout: Steps at the start of a series that drive the model but are not used.
         validation: A trailing fraction of the rows, or an `(inputs, targets)` pair, which is run
             from the initial state and has its own washout.
-        readout: The estimator; `None` means ridge with the penalty that `model` was fitted with.
+        readout: The estimator; `None` means ridge with the penalty that `model` was fitted with,
+            and without targets at most `Ridge`'s default.
         key: Draws the probes of the outputs and the noise on the sampled states.
 
     Returns:
@@ -88,7 +90,8 @@ def reduce(
             as_part("neurons", neurons, network.size) if network else as_size("neurons", neurons)
         )
     # A projection keeps the reservoir's outputs, so the readout that made the targets still fits.
-    estimator = _as_estimator(model, readout, needed=targets is not None or network is not None)
+    needed = targets is not None or network is not None
+    estimator = _as_estimator(model, readout, needed, imitating=targets is None)
     rows = split_rows(model, inputs, targets, washout, validation)
     require_room(len(rows.targets), max(model.state_size, reservoir.output_size), 8)
     probe_key, noise_key, readout_key = jax.random.split(as_key(key), 3)
@@ -122,14 +125,19 @@ def reduce(
         return Reduction(original, jnp.int32(Status.TOLERANCE_MISSED), *measures, None)
 
     reduced, status = _finish(model, winner.reservoir, trial)
+    report(status)
     if network is None:
         warnings.warn(
             "The reduced model has fewer states but is no faster, since each step still evaluates "
             "the original: neurons are selected only for an ESN with one leak.",
             stacklevel=2,
         )
-    if status == Status.LOW_PRECISION:
-        warnings.warn(f"float32 cannot resolve the reduced readout; {USE_FLOAT64}.", stacklevel=2)
+    elif winner.neurons is None and winner.states and neurons is None:
+        warnings.warn(
+            "The reduced model has fewer states but is no faster: no network of fewer neurons "
+            "met the tolerance.",
+            stacklevel=2,
+        )
     if not search.meets(winner):
         status = Status.TOLERANCE_MISSED
         warnings.warn(
@@ -149,15 +157,22 @@ def _with_readout(network: AbstractSystem) -> Model:
     """A bare network as a model: once it is reduced, a readout must give its outputs back."""
     dtype, inputs, size = system_dtype(network), network.input_size, network.output_size
     scaling = Scaling(jnp.zeros(inputs, dtype), jnp.ones(inputs, dtype))
-    identity = LinearReadout(jnp.eye(size, dtype=dtype), jnp.zeros(size, dtype), Ridge().penalty)
+    penalty = Ridge().penalty.astype(dtype)
+    identity = LinearReadout(jnp.eye(size, dtype=dtype), jnp.zeros(size, dtype), penalty)
     return Model(scaling, network, identity, jnp.int32(Status.SUCCESS))
 
 
-def _as_estimator(model: AbstractSystem, readout: Any, needed: bool) -> AbstractEstimator | None:
+def _as_estimator(
+    model: AbstractSystem, readout: Any, needed: bool, imitating: bool
+) -> AbstractEstimator | None:
     if readout is None:
         if not (needed and isinstance(model, Model)):
             return None
-        return Ridge(model.readout.penalty) if isinstance(model.readout, LinearReadout) else Ridge()
+        if not isinstance(model.readout, LinearReadout):
+            return Ridge()
+        # A model's own outputs are already shrunk, and a strong penalty would shrink them again.
+        penalty = model.readout.penalty
+        return Ridge(min(penalty, Ridge().penalty) if imitating else penalty)
     if not isinstance(readout, AbstractEstimator):
         raise TypeError(f"`readout` must be an estimator, such as Ridge(1e-6), but is {readout!r}.")
     if not isinstance(model, Model):

@@ -104,6 +104,12 @@ def _as_part(
     model: AbstractSystem, name: str, inputs: Any, target_name: str, targets: Any, washout: int
 ) -> tuple[Array, np.ndarray]:
     dtype = system_dtype(model)
+    listed = isinstance(inputs, list | tuple) and inputs and getattr(inputs[0], "ndim", 0) > 1
+    if listed or getattr(inputs, "ndim", 0) == 3:
+        raise ValueError(
+            f"`{name}` holds {len(inputs)} series, and `reduce` takes one. Pass the longest, and "
+            "another with its targets as `validation`."
+        )
     inputs = as_series(name, inputs, dtype, model.input_size)
     if washout >= len(inputs):
         raise ValueError(

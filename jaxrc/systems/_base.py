@@ -59,6 +59,14 @@ class AbstractSystem(eqx.Module):
         """`step` on many states at once, held along a last axis."""
         return jax.vmap(lambda x, v: self.step(x, v), in_axes=-1, out_axes=-1)(state, u)
 
+    def _stack_shape(self) -> tuple[int, ...]:
+        """The axes that `vmap` has added, where the system can tell."""
+        return ()
+
+    def _rounding_gain(self) -> Float[Array, ""] | float:
+        """How many steps' rounding errors an output holds at once."""
+        return 1.0
+
     @property
     def state_size(self) -> int:
         """How many real numbers the state holds."""
@@ -72,6 +80,7 @@ class AbstractSystem(eqx.Module):
 
         Returns the last state, from which a later call can go on, and every output.
         """
+        check_system("system", self)
         dtype = system_dtype(self)
         inputs = as_series("inputs", inputs, dtype, self.input_size)
         require_memory(
@@ -92,10 +101,15 @@ def _run(system: AbstractSystem, state: State | None, inputs: Array) -> tuple[St
 
 
 def check_system(name: str, system: Any) -> None:
-    """Raise unless `system` is a system."""
+    """Raise unless `system` is one system."""
     if not isinstance(system, AbstractSystem):
         raise TypeError(
             f"`{name}` must be a system, such as jaxrc.ESN(...), but is a {type(system).__name__}."
+        )
+    if shape := system._stack_shape():
+        raise ValueError(
+            f"`{name}` is a stack of shape {shape}, as `jax.vmap` returns. Use it under vmap, "
+            f"or pick a member with jax.tree.map(lambda a: a[0], {name})."
         )
 
 

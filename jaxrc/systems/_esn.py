@@ -156,6 +156,12 @@ class ESN(AbstractSystem):
 
     _step_lanes = step
 
+    def _stack_shape(self) -> tuple[int, ...]:
+        return self.B.shape[:-2]
+
+    def _rounding_gain(self) -> Float[Array, ""]:
+        return jnp.max(1 / (self.leak * (2 - self.leak)))
+
 
 def assemble_esn(
     A: AbstractOperator,

@@ -72,6 +72,8 @@ class _Progress(NamedTuple):
     checkpoints: "State"
     """Leaves of shape `(chunks, ..., lanes)`: the state after each chunk."""
     outputs: Float[Array, "outputs segment lanes"]
+    mismatch: "State"
+    """How wrong the first pass's start was, entry by entry, summed over the lanes."""
     gap: Float[Array, ""]
     """The worst distance of a lane from its last checkpoint; at most 1 means that all met."""
     hopeful: Array
@@ -115,20 +117,27 @@ def _passes(
         state, y = system._step_lanes(carry[0], _take(by_step, t))
         return state, _put(carry[1], y, t, 1)
 
-    def hand_over(state: "State") -> "State":
-        return jax.tree.map(
-            lambda first, a: jnp.concatenate([first[..., None], a[..., :-1]], -1), start, state
+    def hand_over(p: _Progress) -> tuple["State", "State"]:
+        state = jax.tree.map(
+            lambda first, a: jnp.concatenate([first[..., None], a[..., :-1]], -1), start, p.state
         )
+
+        def measure(first: Array, a: Array, earlier: Array) -> Array:
+            return jnp.where(p.done == chunks, jnp.abs(a - first[..., None]).sum(-1), earlier)
+
+        return state, jax.tree.map(measure, start, state, p.mismatch)
 
     def advance(p: _Progress) -> _Progress:
         passes, chunk = _divmod(p.done, chunks)
-        state = lax.cond((chunk == 0) & (passes > 0), hand_over, lambda x: x, p.state)
+        state, mismatch = lax.cond(
+            (chunk == 0) & (passes > 0), lambda: hand_over(p), lambda: (p.state, p.mismatch)
+        )
         state, outputs = lax.fori_loop(
             chunk * length, (chunk + 1) * length, step, (state, p.outputs)
         )
         gap = lax.cond(
             passes > 0,
-            lambda: _gap(state, jax.tree.map(lambda a: _take(a, chunk), p.checkpoints)),
+            lambda: _gap(state, jax.tree.map(lambda a: _take(a, chunk), p.checkpoints), mismatch),
             lambda: p.gap,
         )
         return _Progress(
@@ -136,6 +145,7 @@ def _passes(
             state,
             jax.tree.map(lambda a, x: _put(a, x, chunk, 0), p.checkpoints, state),
             outputs,
+            mismatch,
             gap,
             (chunk < chunks - 1) | (passes == 0) | _worth_another_pass(gap, passes + 1, start),
         )
@@ -147,25 +157,29 @@ def _passes(
         state,
         jax.tree.map(lambda a: jnp.zeros((chunks, *a.shape), a.dtype), state),
         jnp.zeros((system.output_size, chunks * length, lanes), y.dtype),
+        jax.tree.map(jnp.zeros_like, start),
         jnp.array(jnp.inf, jnp.float32),
         jnp.array(True),
     )
     return lax.while_loop(lambda p: ~(p.gap <= 1) & p.hopeful, advance, first)
 
 
-def _gap(state: "State", checkpoint: "State") -> Float[Array, ""]:
+def _gap(state: "State", checkpoint: "State", mismatch: "State") -> Float[Array, ""]:
     """The largest difference, in units of what rounding explains. Infinite if any is NaN.
 
     Rounding explains 16 ulps of an array's largest entry, but never more than 256 ulps of the
     entry's own largest value, so that a small, slow variable cannot hide beside a large one.
+    A difference must also have shrunk to a quarter of the first `mismatch`: an entry that never
+    forgets would otherwise lose a drift of a few ulps in every lane.
     """
     worst = jnp.zeros((), jnp.float32)
-    for a, b in zip(jax.tree.leaves(state), jax.tree.leaves(checkpoint), strict=True):
+    for a, b, first in zip(*map(jax.tree.leaves, (state, checkpoint, mismatch)), strict=True):
         size = jnp.abs(a).max(-1)
         allowed = jnp.finfo(a.dtype).eps * jnp.minimum(16 * size.max(initial=0), 256 * size)
-        difference = jnp.where(jnp.isnan(a - b), jnp.inf, jnp.abs(a - b)).max(-1)
-        ratio = jnp.where(difference == 0, 0, difference / allowed)
-        ratio = jnp.where(jnp.isnan(ratio), jnp.inf, ratio)
+        # Unlike a maximum, a sum keeps NaN on every back end.
+        largest, total = jnp.abs(a - b).max(-1), jnp.abs(a - b).sum(-1)
+        ratio = jnp.where(total == 0, 0, jnp.maximum(largest / allowed, 4 * total / first))
+        ratio = jnp.where(jnp.isnan(ratio) | jnp.isnan(total), jnp.inf, ratio)
         worst = jnp.maximum(worst, ratio.max(initial=0).astype(jnp.float32))
     return worst
 

@@ -35,6 +35,9 @@ class Model(AbstractSystem):
         state, x = self.reservoir.step(state, self.scaling.step((), u)[1])
         return state, self.readout.step((), x)[1]
 
+    def _stack_shape(self) -> tuple[int, ...]:
+        return self.scaling.shift.shape[:-1]
+
     def _step_lanes(
         self, state: State, u: Float[Array, "inputs lanes"]
     ) -> tuple[State, Float[Array, "outputs lanes"]]:

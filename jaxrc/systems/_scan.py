@@ -30,8 +30,11 @@ def settle_state(system: "AbstractSystem", state: "State", u: Float[Array, " inp
             f"`{name}.step` gave an output of shape {y.shape}, "
             f"expected ({system.output_size},) from its `output_size`."
         )
-    if not all(jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in jax.tree.leaves(after)):
-        raise TypeError(f"The state of `{name}` must hold floating arrays only, but is {after}.")
+    if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(after)):
+        raise TypeError(
+            f"The state of `{name}` must hold floating arrays only, but is {after}. "
+            "Hold a complex number as its real and imaginary parts."
+        )
     return jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype), state, after)
 
 

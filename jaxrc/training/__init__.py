@@ -1,7 +1,7 @@
 """Fitting and forecasting. The public names are exported from `jaxrc` itself."""
 
-from ._fit import fit
+from ._fit import fit, report
 from ._forecast import forecast
 from ._regress import regress
 
-__all__ = ["fit", "forecast", "regress"]
+__all__ = ["fit", "forecast", "regress", "report"]

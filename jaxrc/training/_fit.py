@@ -69,7 +69,7 @@ def fit(
     fitted, status = regress(reservoir, *problem, estimator, as_key(key), timeline.position)
     fitted, status = _mark(fitted, status, fault)
     if not is_traced(status):
-        _report(Status(int(status)))
+        report(Status(int(status)))
     return Model(scaling, reservoir, fitted, status)
 
 
@@ -108,7 +108,8 @@ def _mark(readout: AbstractSystem, status: Array, fault: Array) -> tuple[Abstrac
     return jax.tree.map(spoil, readout), status
 
 
-def _report(status: Status) -> None:
+def report(status: Status) -> None:
+    """Warn or raise, for the caller's caller, unless a fit succeeded."""
     if status == Status.LOW_PRECISION:
         warnings.warn(
             "float32 cannot resolve this fit: the rounding of the reservoir's outputs is a "

@@ -98,6 +98,7 @@ def _stream(
     key: PRNGKeyArray,
 ) -> tuple[AbstractSystem, Int[Array, ""]]:
     rows, features, dtype = len(inputs), reservoir.output_size, targets.dtype
+    rounding = reservoir._rounding_gain()
     if index is None:
         index = jnp.arange(rows, dtype=jnp.int32)
     else:
@@ -128,6 +129,6 @@ def _stream(
     else:
         consume = jax.checkpoint(consume, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
         (_, sums, finite), _ = lax.scan(consume, start, data)
-    readout, status = estimator.finish(sums)
+    readout, status = estimator.finish(sums, rounding)
     status = jnp.where(finite, status, Status.NONFINITE_STATES)
     return readout, jnp.where(jnp.any(weight > 0), status, Status.NO_ROWS).astype(jnp.int32)

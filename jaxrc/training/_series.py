@@ -58,7 +58,13 @@ def _as_batch(name: str, value: Any) -> Any:
     """A list of series or a stack. Plain nested lists of numbers count as one array."""
     first = value[0] if isinstance(value, list | tuple) and value else None
     if getattr(first, "ndim", 0) > 0 or np.ndim(as_real(name, [] if first is None else first)) > 1:
-        return [as_real(f"{name}[{i}]", series) for i, series in enumerate(value)]
+        batch = [as_real(f"{name}[{i}]", series) for i, series in enumerate(value)]
+        if len(batch) > 1 and all(series.shape == (1,) for series in batch):
+            raise ValueError(
+                f"`{name}` is a list of {len(batch)} arrays of one number, and each would count as "
+                f"a series. For one series, pass np.stack({name})."
+            )
+        return batch
     array = as_real(name, value)
     if array.ndim > 3 or (array.ndim == 3 and not len(array)):
         raise ValueError(

@@ -162,7 +162,10 @@ def test_without_targets_the_error_is_against_the_models_own_outputs(model):
     reduction = reduce(model, INPUTS, tolerance=0.05, **SIZES)
     assert reduction.baseline == 0
     own = np.asarray(model(INPUTS))
-    assert_allclose(reduction.error, held_out_error(reduction.model, own), rtol=1e-7)
+    predictions = ridge_predictions(
+        states_of(reduction.model, INPUTS), own, slice(WASHOUT, SPLIT), 1e-6
+    )
+    assert_allclose(reduction.error, nrmse(predictions[SPLIT:], own[SPLIT:]), rtol=1e-7)
 
 
 def test_missing_targets_are_left_out(model):
@@ -186,10 +189,12 @@ def test_another_readout_estimator(model):
 
 
 def test_a_bare_network_with_another_activation_keeps_its_outputs():
-    network = jaxrc.ESN(1, 16, key=jax.random.key(0), spectral_radius=0.4, activation=jnp.sin)
+    network = jaxrc.ESN(
+        1, 16, key=jax.random.key(0), spectral_radius=0.4, activation=jnp.sin, dtype="float32"
+    )
     inputs = (INPUTS[:300] - 5) / 3
     small = reduce(network, inputs, states=8, neurons=12, washout=20, tolerance=0.05).model
-    assert small.reservoir.activation is jnp.sin
+    assert small.reservoir.activation is jnp.sin and small(inputs).dtype == np.float32
     assert nrmse(small(inputs[::-1])[20:], np.asarray(network(inputs[::-1]))[20:]) < 0.05
 
 
@@ -244,6 +249,8 @@ def test_a_failed_fit_is_refused(model):
         ({"targets": TARGETS[:999]}, ValueError, "1000 rows and `targets` 999"),
         ({"targets": np.nan * TARGETS}, ValueError, "NaN in every training row"),
         ({"inputs": np.inf * INPUTS}, ValueError, "row 0, channel 0"),
+        ({"inputs": [INPUTS, INPUTS[:9]]}, ValueError, "2 series, and `reduce` takes one"),
+        ({"inputs": INPUTS[None]}, ValueError, "`reduce` takes one"),
         ({"washout": 1000}, ValueError, "`washout` is 1000.* 1000 rows"),
         ({"washout": 900}, ValueError, "`washout` takes 900 and `validation` 200"),
         ({"validation": 1.0}, ValueError, r"`validation` must be in \(0, 1\)"),

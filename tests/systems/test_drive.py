@@ -87,6 +87,26 @@ def test_a_small_integrator_does_not_hide_beside_a_large_variable(dtype):
     np.testing.assert_allclose(outputs[:, 1] * 1e12, np.cumsum(U), atol=2e4 * np.finfo(dtype).eps)
 
 
+def test_an_integrator_keeps_a_drift_of_a_few_ulps_in_each_lane(dtype):
+    start, u = 1 / np.finfo(dtype).eps, (np.arange(len(U)) % 128 == 5).astype(float)
+    _, outputs = Decay(jnp.ones(2), jnp.ones(2)).run(u, np.full(2, start))
+    np.testing.assert_array_equal(outputs[:, 0] - start, np.cumsum(u))
+
+
+def test_a_complex_state_is_refused():
+    with pytest.raises(TypeError, match="real and imaginary"):
+        jax.jit(
+            lambda u: jaxrc.systems.scan(Decay(1j * jnp.ones(2), jnp.ones(2)), jnp.zeros(2), u)
+        )(U)
+
+
+def test_a_stack_of_systems_is_named():
+    stack = jax.tree.map(lambda a: jnp.stack([a, a]), network())
+    for call in (stack, lambda u: jaxrc.fit(stack, u, u), lambda u: jaxrc.reduce(stack, u)):
+        with pytest.raises(ValueError, match=r"a stack of shape \(2,\)"):
+            call(U)
+
+
 def test_nan_reaches_every_later_step_and_no_earlier_one():
     esn, u = network(), U.copy()
     u[1500] = np.nan

@@ -143,6 +143,7 @@ def spoiled(array, value):
         (U, Y, 300, "`washout` is 300.*300 rows"),
         (U, Y, -1, "`washout` must be at least 0"),
         ([U, U[:5]], [Y, Y[:5]], 10, r"`washout` is 10.*5 rows of `inputs\[1\]`"),
+        (U, list(Y), 0, r"np.stack\(targets\)"),
         ([U, U], [Y], 0, "2 series and `targets` 1"),
         ([U, U], [Y, U], 0, r"`targets\[1\]`.*2 channels, expected \(time, 1\)"),
         (U, Y * np.nan, 0, "NaN in every row"),

@@ -52,6 +52,20 @@ def test_an_error_near_the_rounding_of_the_outputs_warns(float32):
     assert single > 1.02 * double
 
 
+def test_rounding_that_a_slow_leak_gathers_warns(float32):
+    series = (np.sin(0.2 * np.arange(10_001)) + np.sin(0.311 * np.arange(10_001)))[:, None]
+    with pytest.warns(UserWarning, match="jax_enable_x64"):
+        errors(jaxrc.ESN(1, 100, key=None, leak=0.02), series[:-1], series[1:], 1e-9)
+
+
+def test_an_exact_fit_of_few_noisy_rows_does_not_warn(float32):
+    u = np.sin(0.3 * np.arange(101))[:, None] + 0.1 * np.random.default_rng(0).normal(size=(101, 1))
+    esn = jaxrc.ESN(1, 500, key=None)
+    model = jaxrc.fit(esn, u[:-1], u[1:], standardize=False)
+    weights, intercept = ridge(esn_states(esn, u[:-1]), u[1:], 1e-6)
+    assert rmse(model(-u), esn_states(esn, -u) @ weights + intercept) < 1e-3
+
+
 def test_data_that_float32_cannot_resolve_warns(float32):
     u = 1e7 + np.sin(np.arange(10_000.0))
     with pytest.warns(UserWarning, match="channel 0 of `inputs`.*jax_enable_x64") as caught:
