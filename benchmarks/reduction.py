@@ -17,7 +17,7 @@ import numpy as np
 
 import jaxrc
 from jaxrc.metrics import nrmse
-from jaxrc.systems import scan
+from jaxrc.systems import drive
 
 SANTA_FE = Path(__file__).resolve().parents[2] / "shared/data/santafe/santafe_laser.txt"
 TRAIN, VALIDATE, WASHOUT = 8000, 6400, 200
@@ -105,7 +105,7 @@ def fresh_error(seed: int, trials: int, inputs: np.ndarray, targets: np.ndarray)
 
 @eqx.filter_jit
 def run_in_sequence(model: jaxrc.AbstractSystem, inputs: jax.Array) -> jax.Array:
-    return scan(model, model.init_state(), inputs)[1]
+    return drive(model, model.init_state(), inputs, cut=False)[1]
 
 
 def seconds(call: Callable[[], object]) -> float:

@@ -20,7 +20,7 @@ from ..metrics import nrmse
 from ..readouts import Ridge
 from ..reduction import reduce
 from ..storage import save
-from ..systems import ESN, Model, scan
+from ..systems import ESN, Model, drive
 from ..training import fit
 from ._series import read_series
 
@@ -118,6 +118,8 @@ def _error_from(row: int, model: Model, inputs: np.ndarray, targets: np.ndarray)
 def _seconds_per_step(model: Model, inputs: np.ndarray) -> float:
     """Steps taken one after another, as in live use; the best of several runs, once compiled."""
     series = as_series("inputs", np.resize(inputs, (5000, inputs.shape[1])), as_dtype(None))
-    run, state = eqx.filter_jit(scan), model.init_state()
-    times = timeit.repeat(lambda: jax.block_until_ready(run(model, state, series)), number=1)
+    run, state = eqx.filter_jit(drive), model.init_state()
+    times = timeit.repeat(
+        lambda: jax.block_until_ready(run(model, state, series, cut=False)), number=1
+    )
     return min(times) / len(series)

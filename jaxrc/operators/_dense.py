@@ -3,6 +3,7 @@
 import functools
 import operator
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -15,7 +16,9 @@ _FUSED_COLUMNS = 4
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` in full precision; GPUs otherwise round float32 factors to ten bits."""
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    # A CPU never does, and asking there puts JAX 0.12's small products on a path ten times slower.
+    on_cpu = jax.default_backend() == "cpu"
+    return jnp.matmul(a, b, precision=lax.Precision.DEFAULT if on_cpu else lax.Precision.HIGHEST)
 
 
 def multiply(
