@@ -2,27 +2,81 @@
 
 from . import datasets, metrics, operators
 from ._status import Status
+from .analysis import (
+    frequency_response,
+    gramian_factors,
+    gramians,
+    h2_norm,
+    hankel_singular_values,
+    has_echo_state_property,
+    impulse_response,
+    is_canonical,
+    l1_norm,
+    memory_capacity,
+    memory_curve,
+    morphism_residuals,
+    peak_norm,
+    reachable_subspace,
+    spectral_radius,
+    unobservable_subspace,
+    washout_length,
+)
 from .readouts import Ridge
-from .reduction import Reduction, balanced_projection, reduce
+from .reduction import (
+    Reduction,
+    balanced_projection,
+    balanced_truncation,
+    canonicalize,
+    change_basis,
+    isomorphism,
+    realize,
+    reduce,
+    shift_register,
+)
 from .storage import load, register, save
-from .systems import ESN, AbstractSystem, Model
+from .systems import ESN, AbstractSystem, LinearSystem, Model, StateAffine
 from .training import fit, forecast
 
 __all__ = [
     "ESN",
     "AbstractSystem",
+    "LinearSystem",
     "Model",
     "Reduction",
     "Ridge",
+    "StateAffine",
     "Status",
     "balanced_projection",
+    "balanced_truncation",
+    "canonicalize",
+    "change_basis",
     "datasets",
     "fit",
     "forecast",
+    "frequency_response",
+    "gramian_factors",
+    "gramians",
+    "h2_norm",
+    "hankel_singular_values",
+    "has_echo_state_property",
+    "impulse_response",
+    "is_canonical",
+    "isomorphism",
+    "l1_norm",
     "load",
+    "memory_capacity",
+    "memory_curve",
     "metrics",
+    "morphism_residuals",
     "operators",
+    "peak_norm",
+    "reachable_subspace",
+    "realize",
     "reduce",
     "register",
     "save",
+    "shift_register",
+    "spectral_radius",
+    "unobservable_subspace",
+    "washout_length",
 ]

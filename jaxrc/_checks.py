@@ -20,6 +20,15 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def require_host(function: str, instead: str, *trees: Any) -> None:
+    """Raise if a function whose result decides a size, or drives a search, is being traced."""
+    if is_traced(trees):
+        raise TypeError(
+            f"`{function}` works on the host, so it cannot run under jit, vmap or grad, but it "
+            f"was given a tracer. Call it directly{instead and f', or use {instead}, which can'}."
+        )
+
+
 def as_size(name: str, value: Any, minimum: int = 1) -> int:
     """`value` as a static integer of at least `minimum`."""
     try:
@@ -113,6 +122,14 @@ def as_weights(name: str, value: Any, dtype: DTypeLike) -> Float[Array, "..."]:
             f"`{name}` holds NaN or infinity in {weights.dtype}, expected finite weights."
         )
     return weights
+
+
+def as_vector(name: str, value: Any, size: int, dtype: DTypeLike) -> Float[Array, " size"]:
+    """One finite number, or `size` of them, as a vector."""
+    vector = as_weights(name, value, dtype)
+    if vector.shape not in ((), (size,)):
+        raise ValueError(f"`{name}` has shape {vector.shape}, expected one number or ({size},).")
+    return jnp.broadcast_to(vector, (size,))
 
 
 def shape_series(name: str, value: Any, channels: int | None = None) -> np.ndarray | Array:

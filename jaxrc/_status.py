@@ -23,3 +23,21 @@ class Status(enum.IntEnum):
     """The model works, but float64 would give a measurably different one."""
     TOLERANCE_MISSED = 8
     """A reduction found no smaller model within its tolerance, or the given size exceeds it."""
+    UNSTABLE = 9
+    """A linear system's spectral radius was not below 1."""
+    NONFINITE_WEIGHTS = 10
+    """A system's matrices held NaN or infinity."""
+    TIED_VALUES = 11
+    """A truncation cut between equal Hankel values: it is not unique, and has no derivative."""
+    NOT_CONVERGED = 12
+    """A large system's response outlasted the steps that are followed."""
+    ILL_CONDITIONED = 13
+    """A linear system's basis was too ill-conditioned to square its matrix in."""
+
+
+# The codes that leave no working model.
+FAILURES = tuple(
+    code
+    for code in Status
+    if code.name not in ("SUCCESS", "LOW_PRECISION", "TOLERANCE_MISSED", "TIED_VALUES")
+)

@@ -3,5 +3,6 @@
 from ._base import AbstractOperator
 from ._dense import Dense
 from ._sparse import FixedDegree
+from ._structured import Cycle, Diagonal, Shift
 
-__all__ = ["AbstractOperator", "Dense", "FixedDegree"]
+__all__ = ["AbstractOperator", "Cycle", "Dense", "Diagonal", "FixedDegree", "Shift"]

@@ -34,6 +34,10 @@ class AbstractOperator(eqx.Module):
         """The transposed operator."""
         return Transposed(self)
 
+    def _known_radius(self) -> Float[Array, ""] | None:
+        """The spectral radius, where the structure gives it in closed form."""
+        return None
+
 
 class Transposed(AbstractOperator):
     """The transpose of an operator whose structure does not survive transposing."""
@@ -60,6 +64,34 @@ class Transposed(AbstractOperator):
 
     def transpose(self) -> AbstractOperator:
         return self.operator
+
+    def _known_radius(self) -> Float[Array, ""] | None:
+        return self.operator._known_radius()
+
+
+class Scaled(AbstractOperator):
+    """An operator times a number."""
+
+    operator: AbstractOperator
+    factor: Float[Array, ""]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.operator.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.operator.dtype
+
+    def mv(self, x: Float[Array, "columns *lanes"]) -> Float[Array, "rows *lanes"]:
+        return self.factor * self.operator.mv(x)
+
+    def as_matrix(self) -> Float[Array, "rows columns"]:
+        return self.factor * self.operator.as_matrix()
+
+    def _known_radius(self) -> Float[Array, ""] | None:
+        radius = self.operator._known_radius()
+        return None if radius is None else jnp.abs(self.factor) * radius
 
 
 def per_row(vector: Float[Array, "*rows"], like: Array) -> Array:

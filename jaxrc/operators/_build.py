@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import lax
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from .._checks import as_weights
 from .._memory import require_memory
@@ -38,13 +38,27 @@ def as_uniform(bits: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
     return ((bits >> 9).astype(jnp.float32) + 0.5) / 2**22 - 1
 
 
-def operator_draws(size: int, degree: int) -> int:
-    """How many rows of bits `random_operator` takes."""
-    return size if degree >= size else 2 * degree + 1
+@eqx.filter_jit
+def random_weights(
+    key: PRNGKeyArray,
+    input_size: int,
+    size: int,
+    degree: int,
+    radius: Array,
+    input_scale: Array,
+    bias_scale: Array,
+    rounds: int = 1,
+) -> tuple[AbstractOperator, Float[Array, "size inputs"], Float[Array, " size"]]:
+    """A reservoir's A, B and bias. `rounds` lengthens the estimate of the spectral radius."""
+    draws = size if degree >= size else 2 * degree + 1
+    bits = jax.random.bits(key, (draws + 1 + input_size, size), jnp.uint32)
+    uniform = as_uniform(bits[draws:]).astype(radius.dtype)
+    A = random_operator(bits[:draws], degree, radius, rounds)
+    return A, input_scale * uniform[1:].T, bias_scale * uniform[0]
 
 
 def random_operator(
-    bits: UInt32[Array, "draws size"], degree: int, radius: Float[Array, ""]
+    bits: UInt32[Array, "draws size"], degree: int, radius: Float[Array, ""], rounds: int
 ) -> AbstractOperator:
     """A square operator with `degree` normal entries per row, scaled to a spectral radius.
 
@@ -64,7 +78,7 @@ def random_operator(
         operator = FixedDegree((jnp.sort(gaps, axis=0) + rank + turn) % size, values, size)
         if _prefers_dense(size, degree):
             operator = Dense(operator.as_matrix())
-    factor = radius / spectral_radius(operator, rounds=max(1, 16 // degree**2))
+    factor = radius / spectral_radius(operator, rounds=max(rounds, 16 // degree**2))
     return jax.tree.map(lambda a: a * factor if eqx.is_inexact_array(a) else a, operator)
 
 

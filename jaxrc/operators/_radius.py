@@ -18,7 +18,7 @@ def spectral_radius(operator: AbstractOperator, rounds: int = 1) -> Float[Array,
     `rounds` lengthens the estimate, which a graph with very few cycles needs.
     """
     if operator.shape[0] <= _EXACT_SIZE:
-        return _by_squaring(operator.as_matrix())
+        return radius_by_squaring(operator.as_matrix())
     return _by_growth(operator, 200 * rounds, 400 * rounds)
 
 
@@ -27,7 +27,7 @@ def _normalise(x: Array) -> tuple[Array, Float[Array, ""]]:
     return x / jnp.where(norm > 0, norm, 1), jnp.log(norm)
 
 
-def _by_squaring(matrix: Float[Array, "size size"]) -> Float[Array, ""]:
+def radius_by_squaring(matrix: Float[Array, "size size"]) -> Float[Array, ""]:
     """Gelfand's formula, the k-th root of the norm of the k-th power, at k = 2^49."""
 
     def square(power: Array, _: None) -> tuple[Array, Array]:

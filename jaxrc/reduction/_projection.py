@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_key, as_series, as_size, is_traced
-from .._status import Status
+from .._status import FAILURES, Status
 from ..operators._dense import matmul
 from ..systems import AbstractSystem, Model, check_system, system_dtype
+from ..systems._model import check_fitted
 from ..systems._scan import settle_state
 from ._balance import DIVERGED, balance, require_room, sample_run
 from ._projected import ProjectedSystem
@@ -67,15 +68,6 @@ def as_part(name: str, value: Any, whole: int) -> int:
     return size
 
 
-def check_fitted(model: AbstractSystem) -> None:
-    """Raise if `model` comes from a fit that failed under a transformation."""
-    if isinstance(model, Model) and int(model.status) not in (Status.SUCCESS, Status.LOW_PRECISION):
-        raise ValueError(
-            f"`model` comes from a failed fit, with status {Status(int(model.status)).name}; "
-            "call `fit` directly to see why."
-        )
-
-
 @eqx.filter_jit
 def _project(
     model: AbstractSystem,
@@ -94,7 +86,7 @@ def _project(
     mean = jnp.where(status == Status.SUCCESS, mean, jnp.nan)
     fields = (encoder, decoder, mean, matmul(states[0] - mean, encoder))
     if isinstance(model, Model):
-        sound = (model.status == Status.SUCCESS) | (model.status == Status.LOW_PRECISION)
+        sound = ~jnp.isin(model.status, jnp.array(FAILURES))
         status = jnp.where(sound & (status != Status.SUCCESS), status, model.status)
         status = status.astype(jnp.int32)
         reduced = Model(

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
-from .._checks import as_key, as_nonnegative, as_size, is_traced
+from .._checks import as_key, as_nonnegative, as_size, require_host
 from .._status import Status
+from ..analysis._view import is_exact
 from ..readouts import AbstractEstimator, Ridge
 from ..systems import (
     ESN,
@@ -22,11 +23,14 @@ from ..systems import (
     check_system,
     system_dtype,
 )
+from ..systems._model import check_fitted
 from ..training import report
 from ._balance import require_room
 from ._basis import Basis
+from ._canonical import balance_fully
+from ._exact import reduce_exactly
 from ._neurons import NetworkBuilder
-from ._projection import as_part, check_fitted
+from ._projection import as_part
 from ._result import Reduction
 from ._search import Candidate, Search, describe
 from ._trial import PERFECT, Trial, split_rows
@@ -53,8 +57,9 @@ def reduce(
     on all rows of `inputs`.
 
     Args:
-        model: Any system that forgets its past. One that is not such an ESN comes back projected,
-            with a warning that it is no faster.
+        model: Any system that forgets its past. A linear or state-affine one is truncated from its
+            canonical form. Any other that is not such an ESN comes back projected, with a warning
+            that it is no faster.
         inputs: One series, `(time, channels)`.
         targets: The same rows, with NaN where missing; `None` means the model's own outputs.
         tolerance: How much NRMSE the reduction may add.
@@ -72,11 +77,8 @@ def reduce(
         returned whatever their error. Either miss warns, and sets `Status.TOLERANCE_MISSED`.
     """
     check_system("model", model)
-    if is_traced(model, inputs, targets, tolerance, states, neurons, validation, readout, key):
-        raise TypeError(
-            "`reduce` searches on the host, so it cannot run under jit, vmap or grad, but it was "
-            "given a tracer. Call it directly, or use `balanced_projection`, which can."
-        )
+    arguments = (model, inputs, targets, tolerance, states, neurons, validation, readout, key)
+    require_host("reduce", "`balanced_projection`", arguments)
     check_fitted(model)
     as_nonnegative("tolerance", tolerance, "float32")
     tolerance, washout = float(tolerance), as_size("washout", washout, 0)
@@ -92,12 +94,15 @@ def reduce(
     # A projection keeps the reservoir's outputs, so the readout that made the targets still fits.
     needed = targets is not None or network is not None
     estimator = _as_estimator(model, readout, needed, imitating=targets is None)
+    balanced = balance_fully(model, "model") if is_exact(model) else None
     rows = split_rows(model, inputs, targets, washout, validation)
-    require_room(len(rows.targets), max(model.state_size, reservoir.output_size), 8)
     probe_key, noise_key, readout_key = jax.random.split(as_key(key), 3)
 
     fitted = model.readout if isinstance(model, Model) else None
     trial = Trial(rows, estimator, fitted, reservoir.output_size, readout_key)
+    if balanced and (exact := reduce_exactly(balanced, trial, targets is None, tolerance, states)):
+        return exact
+    require_room(len(rows.targets), max(model.state_size, reservoir.output_size), 8)
     with tqdm(desc="Reducing", unit=" candidates", disable=None, leave=False) as progress:
         score, fitted = (PERFECT, fitted) if targets is None else trial.examine(reservoir)
         if not math.isfinite(baseline := score.error):
@@ -196,7 +201,7 @@ def _choose_network(
     if neurons == network.size or (basis.order == 0 and states is neurons is None):
         return _choose_projection(search, size, states)
     if states is not None and neurons is not None:
-        return search.best_network(states, neurons)
+        return search.best_network(states, neurons, given=True)
 
     if states is not None:
         found, projection = search.fewest_neurons(states, network.size - 1), None

@@ -31,7 +31,7 @@ class Reduction(eqx.Module):
         singular_values: How much each balanced direction of the original matters, descending.
         error: The reduced system's NRMSE, measured on rows kept out of the reduction.
         baseline: The original's NRMSE on those rows.
-        bound: A proved bound on the error.
+        bound: For a linear system, a proved bound on the peak error of the frequency response.
     """
 
     model: AbstractSystem

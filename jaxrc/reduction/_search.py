@@ -14,7 +14,7 @@ from ._trial import Score, Trial
 
 # The first level of jitter serves the search; the chosen size then tries them all.
 _JITTERS = (0.3, 0.0)
-_SEARCH_ROUNDS, _FINAL_ROUNDS = 2, 4
+_SEARCH_ROUNDS, _FINAL_ROUNDS, _GIVEN_ROUNDS = 2, 4, 8
 
 
 class Candidate(NamedTuple):
@@ -77,7 +77,7 @@ class Search:
         most = min(most, self._basis.order)
         if most == 0:
             return constant if self.passes(constant := self.projection(0), share) else None
-        states = _smallest(lambda r: self.passes(self.projection(r), share), 8, most, 1 / 12)
+        states = smallest(lambda r: self.passes(self.projection(r), share), 8, most, 1 / 12)
         return None if states is None else self.projection(states)
 
     def network(self, states: int, neurons: int) -> Candidate:
@@ -91,18 +91,18 @@ class Search:
                     break
         return self._best[states, neurons]
 
-    def best_network(self, states: int, neurons: int) -> Candidate:
-        """The best network of this size that a full effort finds."""
+    def best_network(self, states: int, neurons: int, *, given: bool = False) -> Candidate:
+        """The best network of this size that a full effort finds. A `given` size gets longer."""
         assert self._builder is not None
         for jitter in _JITTERS:
             rounds = self._builder.rounds(states, neurons, jitter)
-            for reservoir in itertools.islice(rounds, _FINAL_ROUNDS):
+            for reservoir in itertools.islice(rounds, _GIVEN_ROUNDS if given else _FINAL_ROUNDS):
                 self._judge(reservoir, states, neurons)
         return self._best[states, neurons]
 
     def fewest_neurons(self, states: int, most: int) -> Candidate | None:
         """The passing network of fewest neurons, if any of up to `most` passes."""
-        neurons = _smallest(lambda m: self.passes(self.network(states, m)), 2 * states, most, 1 / 6)
+        neurons = smallest(lambda m: self.passes(self.network(states, m)), 2 * states, most, 1 / 6)
         return None if neurons is None else self.network(states, neurons)
 
     def fitting_states(self, neurons: int, guess: int, most: int) -> Candidate | None:
@@ -138,7 +138,7 @@ def describe(candidate: Candidate) -> str:
     return f"{candidate.states} states{neurons}"
 
 
-def _smallest(passes: Callable[[int], bool], first: int, most: int, step: float) -> int | None:
+def smallest(passes: Callable[[int], bool], first: int, most: int, step: float) -> int | None:
     """A passing size from 1 to `most` within the fraction `step` of one that fails.
 
     Doubles from `first`, then bisects.

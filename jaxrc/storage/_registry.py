@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from .._status import Status
-from ..operators import Dense, FixedDegree
+from ..operators import Cycle, Dense, Diagonal, FixedDegree, Shift
 from ..operators._base import Transposed
 from ..reduction import ProjectedSystem
-from ..systems import ESN, LinearReadout, Model, Scaling
+from ..systems import ESN, LinearReadout, LinearSystem, Model, Scaling, StateAffine
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -20,14 +20,19 @@ RESERVED_PREFIX = "jaxrc."
 
 # Saved files hold these names and their classes' field names: add to them, never change them.
 _BUILT_IN: dict[str, Any] = {
+    "jaxrc.Cycle": Cycle,
     "jaxrc.Dense": Dense,
+    "jaxrc.Diagonal": Diagonal,
     "jaxrc.FixedDegree": FixedDegree,
+    "jaxrc.Shift": Shift,
     "jaxrc.Transposed": Transposed,
     "jaxrc.ESN": ESN,
     "jaxrc.LinearReadout": LinearReadout,
+    "jaxrc.LinearSystem": LinearSystem,
     "jaxrc.Model": Model,
     "jaxrc.ProjectedSystem": ProjectedSystem,
     "jaxrc.Scaling": Scaling,
+    "jaxrc.StateAffine": StateAffine,
     "jaxrc.Status": Status,
     "jaxrc.cos": jnp.cos,
     "jaxrc.elu": jax.nn.elu,

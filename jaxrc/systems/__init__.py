@@ -1,8 +1,10 @@
 """Systems and the driver that runs them. The public names are exported from `jaxrc` itself."""
 
-from ._base import AbstractSystem, State, check_system, system_dtype
+from ._affine import StateAffine
+from ._base import AbstractSystem, State, assemble, check_system, system_dtype
 from ._drive import drive
 from ._esn import ESN, assemble_esn
+from ._linear import LinearSystem, assemble_linear
 from ._model import Model
 from ._scan import scan
 from ._static import LinearReadout, Scaling
@@ -11,10 +13,14 @@ __all__ = [
     "ESN",
     "AbstractSystem",
     "LinearReadout",
+    "LinearSystem",
     "Model",
     "Scaling",
     "State",
+    "StateAffine",
+    "assemble",
     "assemble_esn",
+    "assemble_linear",
     "check_system",
     "drive",
     "scan",

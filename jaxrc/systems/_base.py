@@ -2,7 +2,8 @@
 
 import abc
 import math
-from typing import TYPE_CHECKING, Any
+import warnings
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -10,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from .._checks import as_series, as_weights
+from .._checks import as_series, as_weights, is_traced
 from .._memory import require_memory
 from ._drive import drive
 
 State = PyTree[Float[Array, "..."]]
+System = TypeVar("System", bound="AbstractSystem")
 
 
 class AbstractSystem(eqx.Module):
@@ -40,8 +42,9 @@ class AbstractSystem(eqx.Module):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # An inherited fast step would compute the parent's recurrence, not this one's.
-        if "_step_lanes" not in vars(cls):
-            cls._step_lanes = AbstractSystem._step_lanes
+        for name in ("_step_lanes", "_run_whole"):
+            if name not in vars(cls):
+                setattr(cls, name, vars(AbstractSystem)[name])
 
     @abc.abstractmethod
     def init_state(self) -> State:
@@ -58,6 +61,24 @@ class AbstractSystem(eqx.Module):
     ) -> tuple[State, Float[Array, "outputs lanes"]]:
         """`step` on many states at once, held along a last axis."""
         return jax.vmap(lambda x, v: self.step(x, v), in_axes=-1, out_axes=-1)(state, u)
+
+    def _run_whole(
+        self, state: State, inputs: Float[Array, "time inputs"]
+    ) -> tuple[State, Float[Array, "time outputs"]] | None:
+        """A long run's values, where the system has a faster way than lanes."""
+        return None
+
+    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
+        """Warn if the system declares an `input_bound` and `inputs` exceed it."""
+        bound = getattr(self, "input_bound", None)
+        if bound is None or is_traced(inputs, bound):
+            return
+        if (largest := np.abs(np.asarray(inputs)).max()) > np.asarray(bound, inputs.dtype):
+            warnings.warn(
+                f"The inputs reach the {type(self).__name__} at up to {largest:.3g}, beyond its "
+                f"`input_bound` of {bound:.3g}, so it may not forget its past. Rescale them.",
+                stacklevel=4,
+            )
 
     def _stack_shape(self) -> tuple[int, ...]:
         """The axes that `vmap` has added, where the system can tell."""
@@ -83,6 +104,7 @@ class AbstractSystem(eqx.Module):
         check_system("system", self)
         dtype = system_dtype(self)
         inputs = as_series("inputs", inputs, dtype, self.input_size)
+        self._warn_beyond_bound(inputs)
         require_memory(
             2 * len(inputs) * self.output_size * dtype.itemsize,
             f"Holding {len(inputs):,} steps of {self.output_size:,} outputs",
@@ -98,6 +120,13 @@ class AbstractSystem(eqx.Module):
 @eqx.filter_jit
 def _run(system: AbstractSystem, state: State | None, inputs: Array) -> tuple[State, Array]:
     return drive(system, system.init_state() if state is None else state, inputs)
+
+
+def assemble(cls: type[System], **fields: Any) -> System:
+    """A system from its fields, without its constructor or any check."""
+    system = object.__new__(cls)
+    vars(system).update(fields)
+    return system
 
 
 def check_system(name: str, system: Any) -> None:

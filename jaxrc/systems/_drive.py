@@ -57,7 +57,10 @@ def drive(
     def values(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
         if not cut or lane_count(len(inputs)) == 1:
             return arrange(*run_in_sequence(lambda x, u: step(arrays, x, u), state, inputs))
-        state, rows = run_lanes(eqx.combine(arrays, static), state, inputs)
+        system = eqx.combine(arrays, static)
+        if (whole := system._run_whole(state, inputs)) is not None:
+            return arrange(*whole)
+        state, rows = run_lanes(system, state, inputs)
         return state, rows if interleaved else deinterleave(rows, len(inputs))
 
     @values.def_vmap

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -16,19 +15,13 @@ from .._checks import (
     as_nonnegative,
     as_real,
     as_size,
-    as_weights,
+    as_vector,
 )
 from ..operators import AbstractOperator
 from ..operators._base import per_row
-from ..operators._build import (
-    as_operator,
-    as_uniform,
-    operator_draws,
-    random_operator,
-    require_operator_memory,
-)
+from ..operators._build import as_operator, random_weights, require_operator_memory
 from ..operators._dense import multiply
-from ._base import AbstractSystem
+from ._base import AbstractSystem, assemble
 
 Activation = Callable[[Array], Array]
 
@@ -82,7 +75,7 @@ class ESN(AbstractSystem):
         require_operator_memory(size, degree, dtype)
         self.leak = _as_leak(leak, size, dtype)
         self.activation = _as_activation(activation)
-        self.A, self.B, self.bias = _draw(
+        self.A, self.B, self.bias = random_weights(
             as_key(key),
             as_size("input_size", input_size),
             size,
@@ -117,10 +110,7 @@ class ESN(AbstractSystem):
             raise ValueError(
                 f"`B` has shape {B.shape}, expected ({size}, input_size) to match `A`."
             )
-        bias = as_weights("bias", bias, dtype)
-        if bias.shape not in ((), (size,)):
-            raise ValueError(f"`bias` has shape {bias.shape}, expected one number or ({size},).")
-        bias = jnp.broadcast_to(bias, (size,))
+        bias = as_vector("bias", bias, size, dtype)
         return assemble_esn(A, B, bias, _as_leak(leak, size, dtype), _as_activation(activation))
 
     @property
@@ -174,28 +164,7 @@ def assemble_esn(
     x0: Array | None = None,
 ) -> ESN:
     """A network from its fields, unchecked."""
-    network = object.__new__(ESN)
-    fields = dict(A=A, B=B, bias=bias, leak=leak, E=E, e=e, x0=x0, activation=activation)
-    for name, value in fields.items():
-        object.__setattr__(network, name, value)
-    return network
-
-
-@eqx.filter_jit
-def _draw(
-    key: PRNGKeyArray,
-    input_size: int,
-    size: int,
-    degree: int,
-    radius: Array,
-    input_scale: Array,
-    bias_scale: Array,
-) -> tuple[AbstractOperator, Array, Array]:
-    draws = operator_draws(size, degree)
-    bits = jax.random.bits(key, (draws + 1 + input_size, size), jnp.uint32)
-    uniform = as_uniform(bits[draws:]).astype(radius.dtype)
-    A = random_operator(bits[:draws], degree, radius)
-    return A, input_scale * uniform[1:].T, bias_scale * uniform[0]
+    return assemble(ESN, A=A, B=B, bias=bias, leak=leak, E=E, e=e, x0=x0, activation=activation)
 
 
 def _as_leak(leak: Any, size: int, dtype: DTypeLike) -> Float[Array, "*states"]:

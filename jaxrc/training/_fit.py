@@ -16,6 +16,9 @@ from ..systems import AbstractSystem, Model, Scaling, check_system, system_dtype
 from ._regress import regress
 from ._series import Timeline, as_timeline
 
+# How much of a reservoir's input bound the training rows fill, so that new data has room.
+_FILLED = 0.8
+
 _FAILURES = {
     Status.NO_ROWS: "`targets` is NaN in every row after the washout, so nothing is left to fit.",
     Status.NONFINITE_STATES: (
@@ -50,7 +53,7 @@ def fit(
         readout: The estimator; `None` means `Ridge()`.
         washout: Steps at the start of each series that drive the reservoir but are not fitted.
         standardize: Whether the model shifts and scales each input channel to mean 0 and
-            variance 1 over the training rows.
+            variance 1 over the training rows, or into the reservoir's `input_bound` if it has one.
         key: For estimators that draw random numbers.
 
     Returns:
@@ -65,7 +68,9 @@ def fit(
     timeline = as_timeline(inputs, targets, reservoir.input_size, washout, dtype)
     estimator.check_memory(reservoir.output_size, timeline.targets.shape[1], dtype)
 
-    scaling, problem, fault = _prepare(timeline, jnp.asarray(washout), bool(standardize))
+    bound = getattr(reservoir, "input_bound", None)
+    scaling, problem, fault = _prepare(timeline, jnp.asarray(washout), bool(standardize), bound)
+    reservoir._warn_beyond_bound(problem[0])
     fitted, status = regress(reservoir, *problem, estimator, as_key(key), timeline.position)
     fitted, status = _mark(fitted, status, fault)
     if not is_traced(status):
@@ -75,7 +80,7 @@ def fit(
 
 @eqx.filter_jit
 def _prepare(
-    timeline: Timeline, washout: Int[Array, ""], standardize: bool
+    timeline: Timeline, washout: Int[Array, ""], standardize: bool, bound: float | None
 ) -> tuple[Scaling, tuple[Array, Array, Array], Int[Array, ""]]:
     """The scaling; scaled inputs, targets and row weights; and any fault in the data."""
     inputs, targets, index = timeline
@@ -84,16 +89,20 @@ def _prepare(
     index = jnp.arange(len(inputs)) if index is None else index
     used = (index >= washout) & ~jnp.isnan(targets).any(1)
     unscaled = Scaling(jnp.zeros_like(inputs[0]), jnp.ones_like(inputs[0]))
-    scaling = _standard_scaling(inputs) if standardize else unscaled
+    scaling = _standard_scaling(inputs, bound) if standardize else unscaled
     inputs = scaling.step((), inputs.T)[1].T
     return scaling, (inputs, jnp.where(used[:, None], targets, 0), used.astype(inputs.dtype)), fault
 
 
-def _standard_scaling(inputs: Float[Array, "rows inputs"]) -> Scaling:
+def _standard_scaling(inputs: Float[Array, "rows inputs"], bound: float | None) -> Scaling:
     """Mean and standard deviation, safe from overflow. A constant channel is only shifted."""
-    low, high = lax.stop_gradient((inputs.min(0), inputs.max(0)))
+    low, high = inputs.min(0), inputs.max(0)
+    if bound is None:
+        low, high = lax.stop_gradient((low, high))
     varies = high > low
     centre, reach = low / 2 + high / 2, jnp.where(varies, high / 2 - low / 2, 1)
+    if bound is not None:
+        return Scaling(centre, reach / (_FILLED * bound))
     unit = (inputs - centre[None]) / reach[None]
     deviation = jnp.sqrt(jnp.where(varies, unit.var(0), 1))
     return Scaling(centre + reach * unit.mean(0), reach * deviation)

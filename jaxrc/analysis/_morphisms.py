@@ -1,0 +1,79 @@
+"""How far a map between two state spaces is from a morphism."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from .._checks import as_series, as_weights
+from ..operators._dense import matmul
+from ..systems import AbstractSystem, State, check_system, system_dtype
+from ..systems._scan import settle_state
+
+
+class Residuals(NamedTuple):
+    """The largest absolute violation of each condition of a morphism."""
+
+    state: Float[Array, ""]
+    output: Float[Array, ""]
+
+
+def morphism_residuals(
+    f: Callable[[State], State] | Any, a: AbstractSystem, b: AbstractSystem, inputs: Any
+) -> Residuals:
+    """Test that `f` carries system `a` onto `b`, along the run of `a` on `inputs`.
+
+    From each state x of that run, `a` takes a step and `b` takes one from f(x). `.state` compares
+    f of the first result with the second, and `.output` the two outputs. The systems may be of any
+    kind. `f` is a function, such as a reduction's `project`, or a matrix that acts on flat states.
+    """
+    check_system("a", a)
+    check_system("b", b)
+    check_channels(a, b)
+    dtype = system_dtype(a)
+    inputs = as_series("inputs", inputs, dtype, a.input_size)
+    if not callable(f):
+        matrix = as_weights("f", f, dtype)
+        if matrix.shape != (b.state_size, a.state_size):
+            raise ValueError(
+                f"`f` has shape {matrix.shape}, expected ({b.state_size}, {a.state_size})."
+            )
+        f = jax.tree_util.Partial(_apply, matrix, b.init_state())
+    image = jax.eval_shape(lambda: f(a.init_state()))
+    given, expected = jax.tree.map(jnp.shape, (image, b.init_state()))
+    if given != expected:
+        raise ValueError(f"`f` gives a state of shape {given}, expected {expected}, that of `b`.")
+    return _residuals(f, a, b, inputs)
+
+
+def check_channels(a: AbstractSystem, b: AbstractSystem) -> None:
+    """Raise unless both systems take the same inputs and give the same outputs."""
+    if (a.input_size, a.output_size) != (b.input_size, b.output_size):
+        raise ValueError(
+            f"`a` has {a.input_size} inputs and {a.output_size} outputs, but `b` has "
+            f"{b.input_size} and {b.output_size}; a morphism needs the same."
+        )
+
+
+def _apply(matrix: Array, like: State, x: State) -> State:
+    flat, unravel = ravel_pytree(like)
+    return unravel(matmul(matrix, ravel_pytree(x)[0]).astype(flat.dtype))
+
+
+@eqx.filter_jit
+def _residuals(f: Any, a: AbstractSystem, b: AbstractSystem, inputs: Array) -> Residuals:
+    def step(x: State, u: Array) -> tuple[State, tuple[Array, Array]]:
+        (after, y), (image, other) = a.step(x, u), b.step(f(x), u)
+        return after, (_distance(f(after), image), _distance(y, other))
+
+    _, gaps = lax.scan(step, settle_state(a, a.init_state(), inputs[0]), inputs)
+    return Residuals(*map(jnp.max, gaps))
+
+
+def _distance(x: State, y: State) -> Float[Array, ""]:
+    return jnp.abs(ravel_pytree(x)[0] - ravel_pytree(y)[0]).max(initial=0)

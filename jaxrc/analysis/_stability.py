@@ -1,0 +1,87 @@
+"""The echo state property of linear systems, and what a call does without it."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from .._checks import as_dtype, is_traced
+from .._status import Status
+from ..operators._build import as_operator
+from ..operators._matrix import Matrix, as_dense, is_large, wrap
+from ..operators._radius import spectral_radius as estimate_radius
+from ..systems import AbstractSystem, StateAffine
+from ._doubling import most_doublings
+from ._view import Exact, as_linear
+
+
+def spectral_radius(system: Any) -> Float[Array, ""]:
+    """The largest modulus of an eigenvalue of a linear system's `A`, or of a matrix or operator.
+
+    Exact to rounding, except for a sparse operator of over 2,048 rows, where it is within 1%.
+    """
+    if isinstance(system, AbstractSystem):
+        return radius_of(as_linear(system).A)
+    matrix = as_operator("system", system, as_dtype(None))
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"`system` has shape {matrix.shape}, expected a square matrix.")
+    return radius_of(matrix)
+
+
+def has_echo_state_property(system: AbstractSystem) -> Bool[Array, ""]:
+    """Whether a linear system forgets its initial state: its spectral radius is below 1.
+
+    A radius within rounding of 1 (3e-11 in float64, 3e-5 in float32) counts as 1.
+    """
+    return is_stable(as_linear(system).A)
+
+
+def is_stable(A: Matrix) -> Bool[Array, ""]:
+    """Whether the spectral radius is far enough below 1 for the powers to vanish in time."""
+    return radius_of(jax.lax.stop_gradient(A)) < 1 - 2.0 ** (5 - most_doublings(A.dtype))
+
+
+@eqx.filter_jit
+def radius_of(A: Matrix) -> Float[Array, ""]:
+    """The spectral radius, by the best method for the matrix."""
+    if (known := wrap(A)._known_radius()) is not None:
+        return known
+    if is_large(A):
+        return estimate_radius(wrap(A))
+    # Squaring would do for a random matrix, but is far off for the companion form of a filter.
+    matrix = as_dense(A)
+    finite = jnp.isfinite(matrix).all()
+    values = jnp.linalg.eigvals(jnp.where(finite, matrix, 0)) if matrix.size else matrix
+    return jnp.where(finite, jnp.abs(values).max(initial=0), jnp.nan)
+
+
+def finite_weights(system: AbstractSystem) -> Bool[Array, ""]:
+    """Whether no array of `system` holds NaN or infinity."""
+    arrays = filter(eqx.is_inexact_array, jax.tree.leaves(system))
+    return jnp.all(jnp.array([jnp.isfinite(a).all() for a in arrays]))
+
+
+def require_sound(name: str, system: Exact, status: Int[Array, ""]) -> None:
+    """Raise if `status` is known and names a fault of the system."""
+    if is_traced(status) or int(status) == Status.SUCCESS:
+        return
+    if int(status) == Status.NONFINITE_WEIGHTS:
+        raise ValueError(f"`{name}` holds NaN or infinity in its matrices, expected finite ones.")
+    A = system.A[0] if isinstance(system, StateAffine) else system.A
+    radius = f"its spectral radius is {radius_of(jax.lax.stop_gradient(A)):.6g}"
+    if int(status) == Status.NOT_CONVERGED:
+        raise ValueError(
+            f"The response of `{name}` outlasts the steps that are followed for a large operator: "
+            f"{radius}. Lower that; a direct call follows more steps than a transformed one."
+        )
+    if is_stable(A):
+        raise ValueError(
+            f"`{name}` is stable ({radius}), but its basis is too ill-conditioned for {A.dtype}. "
+            "Call `canonicalize` on it directly, or build it from smaller sections."
+        )
+    raise ValueError(
+        f"`{name}` does not forget its past: {radius}, and must be below 1. "
+        "Scale A down, or convert a continuous system by `LinearSystem.from_continuous`."
+    )
