@@ -90,7 +90,7 @@ def _dense(system: LinearSystem) -> Factors:
         return factors
     # Single steps lose half as many digits to a bad basis as squarings do, but cannot be traced.
     if is_stable(system.A) and (pair := _by_steps(system)):
-        square = (np.pad(factor, ((0, size - len(factor)), (0, 0))) for factor in pair)
+        square = (jnp.asarray(np.pad(f, ((0, size - len(f)), (0, 0)))) for f in pair)
         return _conclude(system, next(square), next(square), jnp.int32(Status.SUCCESS))
     return factors
 

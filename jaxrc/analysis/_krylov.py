@@ -69,7 +69,7 @@ def _advance(
 def _compressed(factor: np.ndarray) -> np.ndarray:
     """A square factor, or one without the directions that are rounding in each state's units."""
     if len(factor) > factor.shape[1]:
-        return np.linalg.qr(factor, "r")
+        return np.asarray(np.linalg.qr(factor, "r"))
     peak = np.abs(factor).max(0)
     _, values, mixing = np.linalg.svd(np.linalg.qr((factor / np.where(peak > 0, peak, 1)).T, "r"))
     return mixing[values > 4 * np.finfo(factor.dtype).eps * values[0]] @ factor

@@ -32,7 +32,7 @@ def find_reachable(A: np.ndarray, B: np.ndarray, spread: Float[np.ndarray, " sta
     """`spread` is how far inputs move each state; it sets the units that the tests work in."""
     move = max(4 * float(np.finfo(A.dtype).eps), 32 * len(A) ** 0.5 * np.finfo(float).eps)
     A, B, spread = (np.asarray(a, np.float64) for a in (A, B, spread))
-    linked = B.any(1)
+    linked = np.asarray(B.any(1))
     while (more := A[:, linked].any(1) & ~linked).any():
         linked |= more
     if not linked.any():
@@ -126,7 +126,7 @@ def _by_modes(pair: Pair, twin: Pair, judge: _Judge) -> tuple[np.ndarray, bool]:
             hidden.append(space @ scipy.linalg.null_space(inside.conj().T))
             certain &= sure and matched
     unreachable = np.hstack(hidden)
-    basis = np.linalg.svd(np.hstack([unreachable.real, unreachable.imag]))[0]
+    basis = np.linalg.svd(np.hstack([np.real(unreachable), np.imag(unreachable)]))[0]
     return basis[:, unreachable.shape[1] :], bool(certain)
 
 

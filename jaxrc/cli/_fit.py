@@ -27,7 +27,7 @@ from ._series import read_series
 _HELD_OUT = 0.2
 _MAX_WASHOUT = 200
 _MIN_TOLERANCE = 1e-3
-_RESERVOIRS = (
+_RESERVOIRS: tuple[dict[str, Any], ...] = (
     {"spectral_radius": 0.8, "leak": 1.0, "input_scale": 0.5},
     {"spectral_radius": 0.9, "leak": 1.0, "input_scale": 0.1},
     {"spectral_radius": 0.95, "leak": 0.5, "input_scale": 0.3},

@@ -37,7 +37,8 @@ def run_in_sequence(
     ):
         return loop(state, inputs)
     state, outputs = jax.jit(loop)(state, inputs)
-    return state, set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+    marked: Any = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+    return state, marked
 
 
 def _is_small(jaxpr: Jaxpr) -> bool:

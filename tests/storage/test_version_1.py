@@ -63,6 +63,13 @@ def test_a_model_gives_the_outputs_that_it_gave(name, precision, states):
         np.testing.assert_allclose(model(inputs), outputs, atol=tolerance, rtol=0, strict=True)
 
 
+@pytest.mark.parametrize("name", ["linear", "register", "affine"])
+def test_a_linear_or_state_affine_system_gives_the_outputs_that_it_gave(name):
+    with np.load(FOLDER / "expected_exact.npz") as expected:
+        outputs = load(FOLDER / f"{name}.npz")(expected["inputs"])
+        np.testing.assert_allclose(outputs, expected[name], atol=1e-13, rtol=0, strict=True)
+
+
 def test_every_kind_of_node_keeps_its_meaning():
     for cls in (Holder, Pair, Colour):
         register(f"test.{cls.__name__}", cls)
