@@ -6,23 +6,25 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._checks import is_traced, require_host
 from .._memory import require_memory
 from .._status import Status
-from ..operators._dense import matmul
+from ..operators._dense import matmul, safe_norm
 from ..operators._matrix import as_dense, is_large, wrap
-from ..systems import LinearSystem, StateAffine
-from ._doubling import Factor, compress, doubled_factors, negligible
+from ..systems import LinearSystem, StateAffine, assemble
+from ._affine import affine_factors
+from ._doubling import Factor, compress, doubled_factors
 from ._krylov import fixed_factor, grown_factor
 from ._stability import finite_weights, is_stable, require_sound
 from ._view import Exact
 
 _MOST_CANCELLATION = 8
-_MOST_TERMS = 200
-_MOST_HALVINGS = 40
+# Channels whose sizes differ by less than this are left as they are.
+_UNEVEN = 16
 
 
 class Factors(NamedTuple):
@@ -63,12 +65,14 @@ def _conclude(
         for f in (reach, observe)
     )
     # Rounding enters through each state, through each entry of A, and through the squarings.
-    spread, gain = (jnp.linalg.norm(f, axis=0) for f in (reach, observe))
+    spread, gain = (safe_norm(f, 0) for f in (reach, observe))
     noise = (100 + 8 * jnp.where(status == Status.SUCCESS, cancellation, 0)) * jnp.sum(
         spread * gain
     )
     if isinstance(system, LinearSystem) and not is_large(system.A):
-        noise += 30 * jnp.linalg.norm(gain[:, None] * as_dense(system.A) * spread[None])
+        noise += 30 * safe_norm(gain[:, None] * as_dense(system.A) * spread[None])
+    overflows = (status == Status.SUCCESS) & ~jnp.isfinite(noise)
+    status = jnp.where(overflows, Status.ILL_CONDITIONED, status).astype(jnp.int32)
     return Factors(reach, observe, lax.stop_gradient(eps * noise), status)
 
 
@@ -89,7 +93,7 @@ def _dense(system: LinearSystem) -> Factors:
     if int(factors.status) == Status.SUCCESS and float(cancellation) <= _MOST_CANCELLATION:
         return factors
     # Single steps lose half as many digits to a bad basis as squarings do, but cannot be traced.
-    if is_stable(system.A) and (pair := _by_steps(system)):
+    if int(factors.status) != Status.UNSTABLE and (pair := _by_steps(system)):
         square = (jnp.asarray(np.pad(f, ((0, size - len(f)), (0, 0)))) for f in pair)
         return _conclude(system, next(square), next(square), jnp.int32(Status.SUCCESS))
     return factors
@@ -98,10 +102,13 @@ def _dense(system: LinearSystem) -> Factors:
 @eqx.filter_jit
 def _by_doubling(system: LinearSystem) -> tuple[Factors, Float[Array, ""]]:
     A, B, C, _ = system._matrices()
-    (reach, observe), stable, cancellation = doubled_factors(A, B.T, C)
-    return _conclude(
-        system, reach, observe, _unless(stable, Status.UNSTABLE), cancellation
-    ), cancellation
+    (reach, observe), converged, cancellation = doubled_factors(A, B.T, C)
+    # Only eigenvalues can tell which fault it was, so only a batch with a fault pays for them.
+    stable = lax.cond(
+        unvmap_any(~converged), is_stable, lambda _: jnp.array(True), lax.stop_gradient(A)
+    )
+    status = _unless(converged, jnp.where(stable, Status.ILL_CONDITIONED, Status.UNSTABLE))
+    return _conclude(system, reach, observe, status, cancellation), cancellation
 
 
 def _by_steps(system: LinearSystem) -> tuple[Any, Any] | None:
@@ -126,64 +133,42 @@ def _large(system: LinearSystem) -> Factors:
 
 
 def _state_affine(system: StateAffine) -> Factors:
-    """Any positive weights of the monomials give the same subspaces, if the sums converge."""
     require_host("Balancing a StateAffine", "", system, finite_weights(system))
-    weights = jnp.asarray(system._peaks()[1:], system.A.dtype)
-    factors, converged = _weighted_sums(system, weights)
-    for _ in range(_MOST_HALVINGS):
-        if converged or int(factors.status) != Status.SUCCESS:
-            return factors
-        weights = weights / 2
-        factors, converged = _weighted_sums(system, weights)
-    return factors._replace(status=jnp.int32(Status.ILL_CONDITIONED))
+    stable = is_stable(system.A[0]) & finite_weights(system)
+    sums = affine_factors(system) if stable else None
+    if sums is None:
+        empty = jnp.zeros_like(system.A[0])
+        return _conclude(
+            system, empty, empty, jnp.where(stable, Status.ILL_CONDITIONED, Status.UNSTABLE)
+        )
+    return _conclude(system, sums[0], sums[1], jnp.int32(Status.SUCCESS), sums[2])
 
 
-class _Sums(NamedTuple):
-    totals: tuple[Factor, ...]
-    starts: tuple[Factor, ...]
-    """What the next term of each sum grows from."""
-    terms: Int[Array, ""]
-    stable: Bool[Array, ""]
-    cancellation: Float[Array, ""]
+def evenly(system: Exact, factors: Factors) -> Factors:
+    """The factors to take an order from, in which no channel is lost for having small units.
 
-    def finite(self) -> Bool[Array, ""]:
-        return self.stable & jnp.isfinite(jnp.sum(jnp.stack(self.totals) ** 2))
-
-    def converged(self) -> Bool[Array, ""]:
-        return jnp.all(jnp.array(list(map(negligible, self.starts, self.totals))))
+    Weak channels are only ever raised, so an error bound from these factors holds for `system`.
+    """
+    # One side after the other, since a weak input also makes the outputs that it feeds look weak.
+    inputs = system.input_size if isinstance(system, LinearSystem) else 1
+    for side, channels in (("C", system.output_size), ("B", inputs)):
+        if channels > 1 and factors.reach.size:
+            even, changed = _evened(system, factors, side)
+            if is_traced(changed) or changed:
+                system, factors = even, factorize(even)
+    return factors
 
 
 @eqx.filter_jit
-def _weighted_sums(system: StateAffine, weights: Array) -> tuple[Factors, Bool[Array, ""]]:
-    """Factors of P = A₀PA₀ᵀ + Σ wᵢ² (AᵢPAᵢᵀ + gᵢgᵢᵀ) and of its dual, with g the push at rest.
-
-    Term k of each sum holds the paths through k of the Aᵢ, and is a Gramian of A₀.
-    """
-    A0, others = system.A[0], weights[:, None, None] * system.A[1:]
-    size = len(A0)
-    pushes = matmul(others, system.x0) + weights[:, None] * system.b[1:]
-    C = jnp.eye(size, dtype=A0.dtype) if system.C is None else system.C
-
-    def square(factor: Factor) -> Factor:
-        return compress(jnp.pad(factor, ((0, max(size - len(factor), 0)), (0, 0))))
-
-    def add(sums: _Sums) -> _Sums:
-        terms, stable, cancellation = doubled_factors(A0, *sums.starts)
-        totals = (compress(jnp.concatenate(pair)) for pair in zip(sums.totals, terms, strict=True))
-        moved = matmul(terms[0][None], others.mT), matmul(terms[1][None], others)
-        starts = (square(lax.collapse(m, 0, 2)) for m in moved)
-        return _Sums(tuple(totals), tuple(starts), sums.terms + 1, stable, cancellation)
-
-    if not size:
-        return _conclude(system, A0, A0, jnp.int32(Status.SUCCESS)), jnp.array(True)
-    zeros, starts = jnp.zeros_like(A0), (square(pushes), square(C))
-    first = _Sums((zeros, zeros), starts, jnp.int32(0), jnp.array(True), zeros[0, 0])
-    sums = lax.while_loop(
-        lambda s: s.finite() & ~s.converged() & (s.terms < _MOST_TERMS), add, first
-    )
-    status = _unless(is_stable(A0), Status.UNSTABLE)
-    factors = _conclude(system, sums.totals[0], sums.totals[1], status, sums.cancellation)
-    return factors, sums.finite() & sums.converged()
+def _evened(system: Exact, factors: Factors, side: str) -> tuple[Exact, Bool[Array, ""]]:
+    matrix = getattr(system, side)
+    matrix = jnp.eye(len(system.x0), dtype=system.x0.dtype) if matrix is None else as_dense(matrix)
+    rows, factor = (matrix, factors.reach) if side == "C" else (matrix.T, factors.observe)
+    sizes = lax.stop_gradient(matmul(jnp.abs(rows), safe_norm(factor, 0)))
+    sizes = jnp.where(sizes > 0, sizes / sizes.max(), 1)
+    changed = sizes.min() * _UNEVEN < 1
+    rows = rows / jnp.where(changed, sizes, 1)[:, None]
+    return assemble(type(system), **vars(system) | {side: rows if side == "C" else rows.T}), changed
 
 
 @jax.jit

@@ -7,7 +7,7 @@ from .._memory import require_memory
 from .._status import Status
 from ..operators._dense import matmul
 from ..systems import AbstractSystem
-from ._factors import factorize, hankel_values
+from ._factors import evenly, factorize, hankel_values
 from ._view import as_balanceable
 
 
@@ -47,5 +47,6 @@ def is_canonical(system: AbstractSystem) -> Bool[Array, ""]:
     That is, whether `canonicalize` would keep them all. A large random system is canonical in
     exact arithmetic but not by this test, since most of its Hankel values are below rounding.
     """
-    factors = factorize(as_balanceable(system))
+    view = as_balanceable(system)
+    factors = evenly(view, factorize(view))
     return jnp.all(hankel_values(factors) > factors.floor) & (factors.status == Status.SUCCESS)

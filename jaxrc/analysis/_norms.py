@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from .._checks import as_scalar, as_size, is_traced, require_host
 from .._status import Status
 from ..operators._base import Scaled
-from ..operators._dense import matmul
+from ..operators._dense import matmul, safe_norm
 from ..operators._matrix import as_dense, is_large, wrap
 from ..systems import AbstractSystem, LinearSystem, assemble_linear
 from ._factors import factorize
@@ -38,7 +38,7 @@ def _h2(system: LinearSystem, reach: Array) -> Float[Array, ""]:
     first, later = respond(system, 1)[0], reach.T
     if system.reads == "current":
         later = wrap(system.A).mv(later)
-    return jnp.sqrt(jnp.sum(first**2) + jnp.sum(wrap(system.C).mv(later) ** 2))
+    return safe_norm(jnp.concatenate([first[0], wrap(system.C).mv(later)], 1))
 
 
 def peak_norm(system: AbstractSystem) -> Float[Array, ""]:
@@ -109,17 +109,11 @@ def _sum(
     length = start + _FIRST_LENGTH
     while True:
         response, last = respond(system, length)
-        rest = _sum_of_norms(matmul(factors.observe, last)) / jnp.sqrt(1 - decay**2)
+        rest = safe_norm(matmul(factors.observe, last), 0).sum() / jnp.sqrt(1 - decay**2)
         sums = jnp.abs(response).sum(2)
         if is_traced(sums, rest) or response.size > _MOST_ENTRIES or enough(sums, rest):
             return sums, jnp.where(status == Status.SUCCESS, factors.or_nan(rest), jnp.nan)
         length *= 4
-
-
-def _sum_of_norms(columns: Array) -> Float[Array, ""]:
-    """With a finite derivative at zero."""
-    squares = jnp.sum(columns**2, 0)
-    return jnp.sum(jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0))
 
 
 @eqx.filter_jit

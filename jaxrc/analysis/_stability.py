@@ -1,5 +1,6 @@
 """The echo state property of linear systems, and what a call does without it."""
 
+import warnings
 from typing import Any
 
 import equinox as eqx
@@ -11,6 +12,7 @@ from .._checks import as_dtype, is_traced
 from .._status import Status
 from ..operators._build import as_operator
 from ..operators._matrix import Matrix, as_dense, is_large, wrap
+from ..operators._radius import moduli
 from ..operators._radius import spectral_radius as estimate_radius
 from ..systems import AbstractSystem, StateAffine
 from ._doubling import most_doublings
@@ -20,7 +22,8 @@ from ._view import Exact, as_linear
 def spectral_radius(system: Any) -> Float[Array, ""]:
     """The largest modulus of an eigenvalue of a linear system's `A`, or of a matrix or operator.
 
-    Exact to rounding, except for a sparse operator of over 2,048 rows, where it is within 1%.
+    Exact to rounding, except for a sparse operator of over 2,048 rows. There it is the growth over
+    600 steps: within 1% for a random operator, but too high for a long chain.
     """
     if isinstance(system, AbstractSystem):
         return radius_of(as_linear(system).A)
@@ -33,9 +36,19 @@ def spectral_radius(system: Any) -> Float[Array, ""]:
 def has_echo_state_property(system: AbstractSystem) -> Bool[Array, ""]:
     """Whether a linear system forgets its initial state: its spectral radius is below 1.
 
-    A radius within rounding of 1 (3e-11 in float64, 3e-5 in float32) counts as 1.
+    A radius within rounding of 1 (3e-11 in float64, 3e-5 in float32) counts as 1. A direct call
+    warns where the radius is only an estimate, and within 1% of 1.
     """
-    return is_stable(as_linear(system).A)
+    A = as_linear(system).A
+    if is_large(A) and wrap(A)._known_radius() is None:
+        radius = radius_of(A)
+        if not is_traced(radius) and abs(radius - 1) < 0.01:
+            warnings.warn(
+                "The spectral radius of a sparse operator this large is an estimate, and "
+                f"{radius:.4f} is too near 1 to tell. Pass `A` as a dense array to be sure.",
+                stacklevel=2,
+            )
+    return is_stable(A)
 
 
 def is_stable(A: Matrix) -> Bool[Array, ""]:
@@ -48,13 +61,7 @@ def radius_of(A: Matrix) -> Float[Array, ""]:
     """The spectral radius, by the best method for the matrix."""
     if (known := wrap(A)._known_radius()) is not None:
         return known
-    if is_large(A):
-        return estimate_radius(wrap(A))
-    # Squaring would do for a random matrix, but is far off for the companion form of a filter.
-    matrix = as_dense(A)
-    finite = jnp.isfinite(matrix).all()
-    values = jnp.linalg.eigvals(jnp.where(finite, matrix, 0)) if matrix.size else matrix
-    return jnp.where(finite, jnp.abs(values).max(initial=0), jnp.nan)
+    return estimate_radius(wrap(A)) if is_large(A) else moduli(as_dense(A)).max(initial=0)
 
 
 def finite_weights(system: AbstractSystem) -> Bool[Array, ""]:

@@ -21,6 +21,13 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.DEFAULT if on_cpu else lax.Precision.HIGHEST)
 
 
+def safe_norm(x: Array, axis: int | None = None) -> Array:
+    """The Euclidean norm, without overflow or underflow, and with a finite derivative at zero."""
+    peak = lax.stop_gradient(jnp.abs(x).max(axis, keepdims=True, initial=0))
+    squares = jnp.sum(jnp.where(peak == 0, 1, x / jnp.where(peak == 0, 1, peak)) ** 2, axis)
+    return peak.squeeze(axis) * jnp.sqrt(squares + (x.size == 0))
+
+
 def multiply(
     matrix: Float[Array, "rows columns"], x: Float[Array, "columns *lanes"]
 ) -> Float[Array, "rows *lanes"]:

@@ -48,7 +48,13 @@ def fixed_point(A: Matrix, bias: Float[Array, " size"]) -> Float[Array, " size"]
         mv = wrap(A).mv
         x = lax.custom_linear_solve(lambda x: x - mv(x), bias, _sum_powers, _sum_powers)
     else:
-        x = jnp.linalg.solve(jnp.eye(len(bias), dtype=bias.dtype) - as_dense(A), bias)
+        identity, matrix = jnp.eye(len(bias), dtype=bias.dtype), as_dense(A)
+        # I - A counts as singular if rounding its entries could make it so.
+        inverse = jnp.linalg.inv(lax.stop_gradient(identity - matrix))
+        condition = jnp.sum(jnp.abs(inverse.T) * (identity + jnp.abs(matrix)))
+        regular = condition * jnp.finfo(bias.dtype).eps < 0.25
+        x = jnp.linalg.solve(identity - jnp.where(regular, matrix, 0), bias)
+        x = jnp.where(regular, x, 0)
     return jnp.where(jnp.isfinite(x).all(), x, 0)
 
 

@@ -1,4 +1,4 @@
-"""The spectral radius, from products alone, so that it runs on any device and under any trace."""
+"""The spectral radius, for random operators from products alone."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,8 +18,18 @@ def spectral_radius(operator: AbstractOperator, rounds: int = 1) -> Float[Array,
     `rounds` lengthens the estimate, which a graph with very few cycles needs.
     """
     if operator.shape[0] <= _EXACT_SIZE:
-        return radius_by_squaring(operator.as_matrix())
+        return _by_squaring(operator.as_matrix())
     return _by_growth(operator, 200 * rounds, 400 * rounds)
+
+
+def moduli(matrix: Float[Array, "size size"]) -> Float[Array, " size"]:
+    """Those of the eigenvalues, or NaN.
+
+    Unlike squaring, this holds in an ill-conditioned basis and has the right derivative.
+    """
+    finite = jnp.isfinite(matrix).all()
+    values = jnp.linalg.eigvals(jnp.where(finite, matrix, 0)) if matrix.size else matrix.ravel()
+    return jnp.where(finite, jnp.abs(values), jnp.nan)
 
 
 def _normalise(x: Array) -> tuple[Array, Float[Array, ""]]:
@@ -27,7 +37,7 @@ def _normalise(x: Array) -> tuple[Array, Float[Array, ""]]:
     return x / jnp.where(norm > 0, norm, 1), jnp.log(norm)
 
 
-def radius_by_squaring(matrix: Float[Array, "size size"]) -> Float[Array, ""]:
+def _by_squaring(matrix: Float[Array, "size size"]) -> Float[Array, ""]:
     """Gelfand's formula, the k-th root of the norm of the k-th power, at k = 2^49."""
 
     def square(power: Array, _: None) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._checks import USE_FLOAT64, as_scalar, as_size, is_traced, require_host
 from .._status import FAILURES, Status
 from ..analysis._doubling import powers_vanish
-from ..analysis._factors import Factors, factorize
+from ..analysis._factors import Factors, evenly, factorize, hankel_values
 from ..analysis._view import Exact, as_balanceable
 from ..systems import AbstractSystem, LinearSystem, Model
 from ._restrict import restrict, restricted_transition
@@ -44,7 +44,7 @@ class Balanced(NamedTuple):
 def canonicalize(system: AbstractSystem, *, tolerance: Any = None) -> Reduction:
     """The smallest system with the same outputs: reachable states, less the unobservable ones.
 
-    It runs on the host, since it finds a size. The result is balanced, and rests at zero.
+    It runs on the host, since it finds a size. Channels count alike, whatever their units.
 
     Args:
         system: A `LinearSystem`, a `StateAffine`, or a `Model` fitted on either, which stays one.
@@ -54,14 +54,19 @@ def canonicalize(system: AbstractSystem, *, tolerance: Any = None) -> Reduction:
     require_host("canonicalize", "`balanced_truncation`", system, tolerance, jnp.zeros(1))
     if tolerance is not None:
         as_scalar("tolerance", tolerance, "float32", lambda x: (x >= 0) & (x < 1), "in [0, 1)")
-    balanced = balance_fully(system)
+    view = as_balanceable(system)
+    own = factorize(view)
+    factors = evenly(view, own) if tolerance is None else own
+    balanced = Balanced(system, view, *_balance(factors, len(factors.reach)))
     values = np.asarray(balanced.values)
     order = min(balanced.order, int(np.sum(values > float(tolerance or 0) * values.max(initial=0))))
     reduction, live = truncate(balanced, order)
     if live < order:
         reduction, _ = truncate(balanced, int(live))
     warn_of(reduction, order)
-    return reduction
+    if factors is own:
+        return reduction
+    return eqx.tree_at(lambda r: r.singular_values, reduction, hankel_values(own))
 
 
 def balanced_truncation(system: AbstractSystem, order: int) -> Reduction:
@@ -135,7 +140,8 @@ def truncate(balanced: Balanced, order: int) -> tuple[Reduction, Int[Array, ""]]
     encoder, decoder = (jnp.where(kept[None, :order], b, 0) + spoil for b in (encoder, decoder))
     bound = 2 * jnp.sum(jnp.where(kept, 0, values)) + spoil
     model = restrict(system, encoder, decoder, model_status.astype(jnp.int32))
-    rest = system.init_state()
+    reservoir: Any = system.reservoir if isinstance(system, Model) else system
+    rest = reservoir._rest()
     reduction = Reduction(
         model,
         status.astype(jnp.int32),

@@ -5,11 +5,12 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from .._checks import as_scalar, as_weights, is_traced, require_host
-from ..analysis._factors import factorize, hankel_values
+from ..analysis._factors import evenly, factorize, hankel_values
 from ..analysis._morphisms import check_channels
 from ..analysis._view import as_linear
 from ..operators._dense import matmul
@@ -46,15 +47,18 @@ def isomorphism(
     if tolerance is None:
         tolerance = max(np.finfo(system.D.dtype).eps for system in (first, second)) ** 0.5
     tolerance = float(as_scalar("tolerance", tolerance, "float32", lambda x: x > 0, "positive"))
+    blur = 0.0
     for name, system in (("a", first), ("b", second)):
-        factors = factorize(system, name)
-        order = int(jnp.sum(hankel_values(factors) > factors.floor))
+        factors = evenly(system, factorize(system, name))
+        values = np.asarray(hankel_values(factors))
+        order = int(np.sum(values > factors.floor))
         if order < system.state_size:
             raise ValueError(
                 f"`{name}` is not canonical: {order} of its {system.state_size} states are "
                 "reachable and observable, so there is no single isomorphism. "
                 f"Pass canonicalize({name}).model."
             )
+        blur = max(blur, float(factors.floor) / values.min(initial=np.inf))
     size = first.state_size
     if size != second.state_size:
         raise ValueError(
@@ -63,28 +67,53 @@ def isomorphism(
         )
 
     # One factor for both, so that its rows are pairs of states that the same past leads to.
-    first, second = first._reading_previous(), second._reading_previous()
     pairs = np.asarray(factorize(first - second).reach, np.float64)
     ours, theirs = pairs[:, :size], pairs[:, size:]
-    responses = [
-        np.concatenate([states @ np.asarray(system._matrices()[2]).T, np.asarray(system.D).T])
-        for states, system in ((ours, first), (theirs, second))
-    ]
-    gain = max(float(np.linalg.norm(response)) for response in responses)
-    gap = np.linalg.norm(responses[0] - responses[1])
-    if gap > tolerance * gain:
-        raise ValueError(
-            f"`a` and `b` realize different filters: their impulse responses differ by "
-            f"{gap / gain:.2g} of their size, and `tolerance` is {tolerance:.2g}."
-        )
+    _check_outputs(first, second, ours, theirs, tolerance)
     rests = [np.asarray(_at_rest(system)) for system in (a, b)]
-    if np.abs(rests[0] - rests[1]).max() > tolerance * (gain + np.abs(rests[0]).max()):
+    if np.abs(rests[0] - rests[1]).max() > tolerance * (
+        _gain(first, ours) + np.abs(rests[0]).max()
+    ):
         raise ValueError(
             f"`a` and `b` differ under zero input: they give {rests[0]} and {rests[1]}."
         )
-    units = np.linalg.norm(ours, axis=0)
-    T = np.linalg.lstsq(ours / units, theirs, rcond=0)[0].T / units
+    if not size:
+        return first.D[:0, :0]
+    # A weak state adds little to the outputs, but must still follow the same past in both systems.
+    units = np.linalg.norm(pairs, axis=0)
+    spans = (np.linalg.qr(half)[0] for half in np.split(pairs / units, 2, axis=1))
+    angle = scipy.linalg.subspace_angles(*spans).max()
+    if angle > max(tolerance, min(1e3 * blur, 0.1)):
+        raise ValueError(
+            "`a` and `b` realize different filters: their outputs are close, but no linear map "
+            f"carries the states of one onto the other's, by an angle of {angle:.2g}."
+        )
+    T = np.linalg.lstsq(ours / units[:size], theirs, rcond=0)[0].T / units[:size]
     return jnp.asarray(T, first.D.dtype)
+
+
+def _gain(system: LinearSystem, states: np.ndarray) -> float:
+    return float(np.linalg.norm(states @ np.asarray(system._matrices()[2]).T))
+
+
+def _check_outputs(
+    a: LinearSystem, b: LinearSystem, ours: np.ndarray, theirs: np.ndarray, tolerance: float
+) -> None:
+    """Raise unless paired states give the same outputs, and so does the input by itself."""
+    gain = max(_gain(a, ours), _gain(b, theirs))
+    if a.reads != b.reads:
+        a, b = a._reading_previous(), b._reading_previous()
+    (C1, D1), (C2, D2) = (map(np.asarray, system._matrices()[2:]) for system in (a, b))
+    for gap, size in (
+        (np.linalg.norm(ours @ C1.T - theirs @ C2.T), gain),
+        (np.linalg.norm(D1 - D2), gain + max(float(np.linalg.norm(D)) for D in (D1, D2))),
+    ):
+        if gap > tolerance * size:
+            raise ValueError(
+                "`a` and `b` realize different filters, or split one differently between D and the "
+                f"states: their impulse responses differ by {gap / size:.2g} of their size, and "
+                f"`tolerance` is {tolerance:.2g}."
+            )
 
 
 def _at_rest(system: AbstractSystem) -> Array:

@@ -28,7 +28,8 @@ def realize(response: Any, *, order: int | None = None, reads: Reads = "current"
         response: `(length, outputs, inputs)`, or `(length,)` for one of each. It must be long
             enough to show its order: with one channel, over twice as long.
         order: `None` finds it, on the host. A given order is the best fit of that size, as a noisy
-            response needs, and works under `jit`, `vmap` and `grad`.
+            response needs, and works under `jit`, `vmap` and `grad`. Above the response's own
+            order the extra states are zeros, and the derivative leaves them so.
         reads: With "current", D is zero. With "previous", D is row 0, and the rest is realized.
     """
     response, reads = _as_response("response", response), as_reads(reads)
@@ -39,6 +40,7 @@ def realize(response: Any, *, order: int | None = None, reads: Reads = "current"
     most = len(taps) * inputs // (outputs + inputs)
     if order is None:
         require_host("realize", "it with an `order`", response, jnp.zeros(1))
+        _check_fading(np.asarray(taps))
         order, blocks = _find_order(np.asarray(taps), most, len(response))
     else:
         order = as_size("order", order, 0)
@@ -87,6 +89,17 @@ def _hankel(taps: Any, blocks: int) -> Any:
     )
     lags = np.arange(blocks)[:, None] + np.arange(columns)
     return taps[lags].transpose(0, 2, 1, 3).reshape(blocks * taps.shape[1], -1)
+
+
+def _check_fading(taps: np.ndarray) -> None:
+    """Raise if late rows are so large that early ones would pass for their rounding."""
+    sizes = np.abs(taps).max((1, 2))
+    early, late = (part.max(initial=0) for part in np.array_split(sizes, 4)[::3])
+    if 0 < 1e6 * early < late:
+        raise ValueError(
+            f"`response` grows from {early:.3g} to {late:.3g}, expected one that "
+            "fades. Pass a longer one if it does, or else fewer rows or an `order`."
+        )
 
 
 def _find_order(taps: np.ndarray, most: int, length: int) -> tuple[int, int]:

@@ -101,6 +101,8 @@ def reduce(
     fitted = model.readout if isinstance(model, Model) else None
     trial = Trial(rows, estimator, fitted, reservoir.output_size, readout_key)
     if balanced and (exact := reduce_exactly(balanced, trial, targets is None, tolerance, states)):
+        if neurons is not None:
+            warnings.warn("`neurons` is ignored, since this reservoir has none.", stacklevel=2)
         return exact
     require_room(len(rows.targets), max(model.state_size, reservoir.output_size), 8)
     with tqdm(desc="Reducing", unit=" candidates", disable=None, leave=False) as progress:

@@ -20,7 +20,7 @@ Basis = Float[Array, "states kept"]
 
 
 def restrict(system: Any, encoder: Basis, decoder: Basis, status: Int[Array, ""]) -> AbstractSystem:
-    """The same kind of system on the state (x - x0) @ encoder, which rests at zero.
+    """The same kind of system on the state (x - rest) @ encoder.
 
     A model's reservoir gives that state, followed for a linear one by the input, so that it can
     be fitted again.
@@ -37,7 +37,9 @@ def restrict(system: Any, encoder: Basis, decoder: Basis, status: Int[Array, ""]
     else:
         kept = len(whole.x0)
         both = jnp.eye(kept + whole.input_size, dtype=whole.D.dtype)
-        reservoir = assemble_linear(whole.A, whole.B, both[:, :kept], both[:, kept:], whole.reads)
+        reservoir = assemble_linear(
+            whole.A, whole.B, both[:, :kept], both[:, kept:], whole.reads, x0=whole.x0
+        )
         weights = jnp.concatenate([whole.C, whole.D], 1)
     readout = LinearReadout(weights.T, whole.offset, system.readout.penalty)  # pyright: ignore
     return Model(system.scaling, reservoir, readout, status)
@@ -50,15 +52,15 @@ def restricted_transition(system: Any, encoder: Basis, decoder: Basis) -> Float[
 
 
 def _restrict(system: Any, encoder: Basis, decoder: Basis) -> Any:
-    C, x0, offset = system.C, system.x0, system.offset
-    at_rest = x0 if C is None else wrap(C).mv(x0)
+    C, rest, offset = system.C, system._rest(), system.offset
+    x0, at_rest = matmul(system.x0 - rest, encoder), rest if C is None else wrap(C).mv(rest)
     offset = at_rest if offset is None else offset + at_rest
     C = decoder if C is None else wrap(C).mv(decoder)
     if isinstance(system, StateAffine):
         A = matmul(encoder.T[None], matmul(system.A, decoder[None]))
-        b = matmul((matmul(system.A, x0) + system.b).at[0].set(0), encoder)
-        fields = dict(A=A, b=b, C=C, offset=offset, x0=jnp.zeros_like(b[0]))
+        b = matmul((matmul(system.A, rest) + system.b).at[0].set(0), encoder)
+        fields = dict(A=A, b=b, C=C, offset=offset, x0=x0)
         return assemble(StateAffine, **vars(system) | fields)
     A, B = restricted_transition(system, encoder, decoder), wrap(system.B).transpose().mv(encoder).T
     unshifted = system.bias is None and system.offset is None
-    return assemble_linear(A, B, C, system.D, system.reads, offset=None if unshifted else offset)
+    return assemble_linear(A, B, C, system.D, system.reads, None, None if unshifted else offset, x0)

@@ -158,6 +158,10 @@ class StateAffine(AbstractSystem):
     def _stack_shape(self) -> tuple[int, ...]:
         return self.x0.shape[:-1]
 
+    def _rest(self) -> Float[Array, " states"]:
+        """Where zero inputs lead. That is `x0`, unless the weights have been changed since."""
+        return fixed_point(self.A[0], self.b[0])
+
     def _peaks(self) -> Float[np.ndarray, " terms"]:
         """The largest absolute value of each monomial within the input bound."""
         return self.input_bound ** np.sum(self.powers, 1)

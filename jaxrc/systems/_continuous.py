@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from .._checks import as_scalar, is_traced
 from ..operators._dense import matmul
-from ..operators._radius import radius_by_squaring
+from ..operators._radius import moduli
 
 Matrices = tuple[Array, Array, Array, Array]
 
@@ -34,7 +34,8 @@ def discretize(A: Array, B: Array, C: Array, D: Array, dt: Any, method: str) -> 
 def _bilinear(A: Array, B: Array, C: Array, D: Array, dt: Float[Array, ""] | None) -> Matrices:
     if dt is None:
         # The geometric mean of the fastest and slowest rates keeps both off the unit circle.
-        rate = jnp.sqrt(radius_by_squaring(A) / radius_by_squaring(jnp.linalg.inv(A)))
+        rates = moduli(A)
+        rate = jnp.sqrt(rates.min() * rates.max())
     else:
         rate = 2 / dt
     shift = rate * jnp.eye(len(A), dtype=A.dtype)

@@ -186,6 +186,10 @@ class LinearSystem(AbstractSystem):
     def _stack_shape(self) -> tuple[int, ...]:
         return self.D.shape[:-2]
 
+    def _rest(self) -> Float[Array, " states"]:
+        """Where zero inputs lead. That is `x0`, unless the weights have been changed since."""
+        return jnp.zeros_like(self.x0) if self.bias is None else fixed_point(self.A, self.bias)
+
     def _matrices(self) -> tuple[Array, Array, Array, Array]:
         """A, B, C and D as arrays."""
         return as_dense(self.A), as_dense(self.B), as_dense(self.C), self.D

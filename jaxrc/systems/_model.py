@@ -3,8 +3,10 @@
 from jaxtyping import Array, Float, Int
 
 from .._status import FAILURES, Status
+from ..operators._dense import matmul
+from ..operators._matrix import as_dense
 from ._base import AbstractSystem, State
-from ._linear import LinearSystem
+from ._linear import LinearSystem, assemble_linear
 from ._static import LinearReadout, Scaling
 
 
@@ -37,11 +39,30 @@ class Model(AbstractSystem):
         state, x = self.reservoir.step(state, self.scaling.step((), u)[1])
         return state, self.readout.step((), x)[1]
 
-    def _run_whole(self, state: State, inputs: Array) -> tuple[State, Array] | None:
+    def __sub__(self, other: "Model") -> LinearSystem:
+        """For two models on linear reservoirs, the system whose output is their difference."""
+        pair = [model._unscaled() if isinstance(model, Model) else None for model in (self, other)]
+        if pair[0] is None or pair[1] is None:
+            return NotImplemented
+        return pair[0] - pair[1]
+
+    def _linear(self) -> LinearSystem | None:
+        """The reservoir and the readout as one system of the scaled inputs, if both are linear."""
         if type(self.reservoir) is not LinearSystem or type(self.readout) is not LinearReadout:
             return None
-        scaled = self.scaling.step((), inputs.T)[1].T
-        return self.reservoir._read_by(self.readout)._run_whole(state, scaled)
+        return self.reservoir._read_by(self.readout)
+
+    def _unscaled(self) -> LinearSystem | None:
+        if (system := self._linear()) is None:
+            return None
+        B, D = (matrix / self.scaling.scale[None] for matrix in (as_dense(system.B), system.D))
+        bias, offset = system._constants()
+        bias, offset = bias - matmul(B, self.scaling.shift), offset - matmul(D, self.scaling.shift)
+        return assemble_linear(system.A, B, system.C, D, system.reads, bias, offset, system.x0)
+
+    def _run_whole(self, state: State, inputs: Array) -> tuple[State, Array] | None:
+        system = self._linear()
+        return system and system._run_whole(state, self.scaling.step((), inputs.T)[1].T)
 
     def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
         if hasattr(self.reservoir, "input_bound"):

@@ -6,6 +6,7 @@ import pytest
 import scipy.io
 import scipy.linalg
 import scipy.signal
+import scipy.sparse
 
 import jaxrc
 from jaxrc import LinearSystem
@@ -63,7 +64,19 @@ def test_the_companion_form_of_a_filter_is_right_or_flagged():
     assert jaxrc.spectral_radius(system) == pytest.approx(np.abs(poles).max(), rel=1e-7)
     values = np.linalg.svdvals(scipy.linalg.hankel(response[1:]))[:6]
     np.testing.assert_allclose(jaxrc.hankel_singular_values(system), values, atol=1e-6)
-    assert np.isnan(jax.jit(jaxrc.hankel_singular_values)(system)).all()
+    traced = jax.jit(lambda s: jaxrc.balanced_truncation(s, 2))(system)
+    assert traced.status == jaxrc.Status.ILL_CONDITIONED and np.isnan(traced.singular_values).all()
+
+
+def test_an_estimated_radius_near_one_gets_a_warning():
+    A = scipy.sparse.diags_array(np.r_[1.001, np.linspace(0, 0.999, 2999)])
+    with pytest.warns(UserWarning, match="too near 1 to tell"):
+        jaxrc.has_echo_state_property(LinearSystem(A, np.eye(3000, 1), np.eye(1, 3000)))
+
+
+def test_a_slow_state_affine_gramian_equals_its_closed_form():
+    system = jaxrc.StateAffine.from_weights([[[0.0]], [[0.99]]], [[0.0], [1.0]])
+    np.testing.assert_allclose(np.ravel(jaxrc.gramians(system)), 1 / (1 - 0.99**2), rtol=1e-12)
 
 
 def test_is_canonical():

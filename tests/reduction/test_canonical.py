@@ -86,6 +86,12 @@ def test_the_bound_of_a_model_holds_in_the_users_units(fitted):
     )
 
 
+def test_models_subtract(fitted):
+    model, inputs, _ = fitted
+    small = jaxrc.balanced_truncation(model, 3).model
+    np.testing.assert_allclose((model - small)(inputs), model(inputs) - small(inputs), atol=1e-9)
+
+
 def test_reduce_takes_the_exact_route(fitted):
     model, inputs, targets = fitted
     exact = jaxrc.reduce(model, inputs, tolerance=1e-9, washout=50)
@@ -163,3 +169,38 @@ def test_bad_input():
     ):
         with pytest.raises(TypeError, match="`canonicalize` works on the host"):
             call()
+
+
+@pytest.mark.parametrize("gain", [0.95, 1.3])
+def test_states_that_only_long_paths_reach_are_kept(gain):
+    rng = np.random.default_rng(0)
+    A, b, C = (
+        [np.zeros((40, 40)), gain * planted.basis(rng, 40, 1)],
+        *(rng.normal(size=(k, 40)) for k in (2, 1)),
+    )
+    system, inputs = StateAffine.from_weights(A, b, C), np.full((300, 1), 0.95 / gain)
+    small = jaxrc.canonicalize(system).model
+    assert small.state_size == 40
+    expected = planted.affine_outputs(np.array(A), b, C, system.powers, inputs)
+    np.testing.assert_allclose(small(inputs), expected, atol=1e-10)
+
+
+def test_no_channel_is_lost_for_its_units(float32):
+    poles, units = np.diag([0.5, -0.5]), np.diag([1e20, 1e12])
+    for B, C in [(np.eye(2), units), (units, np.eye(2))]:
+        reduction = jaxrc.canonicalize(system := LinearSystem(poles, B, C))
+        assert jaxrc.is_canonical(system) and reduction.model.state_size == 2
+        np.testing.assert_allclose(
+            jaxrc.impulse_response(reduction.model, 2)[1].diagonal(), [5e19, -5e11], rtol=1e-5
+        )
+        np.testing.assert_allclose(reduction.singular_values, units.diagonal() / 0.75, rtol=1e-5)
+        assert jaxrc.h2_norm(system) == pytest.approx(1e20 / 0.75**0.5, rel=1e-5)
+
+
+def test_weights_changed_after_construction_reduce_to_the_same_steady_outputs():
+    rng = np.random.default_rng(0)
+    system = LinearSystem(*planted.kalman(rng, planted.minimal(rng, 5, 2, 2), 12, 3), bias=1.0)
+    system, inputs = eqx.tree_at(lambda s: s.A, system, system.A / 2), rng.normal(size=(50, 2))
+    np.testing.assert_allclose(
+        jaxrc.canonicalize(system).model(inputs)[40:], system(inputs)[40:], atol=1e-9
+    )

@@ -124,3 +124,17 @@ def test_a_given_order_fits_noisy_responses_in_a_batch_and_differentiates():
     np.testing.assert_allclose(
         slopes(levels), [central_difference(drift, x, 1e-6) for x in levels], rtol=1e-5
     )
+
+
+def test_neither_a_weak_state_nor_a_large_feedthrough_hides_a_difference():
+    weak = (LinearSystem(np.diag([0.9, pole]), [[1], [1]], [[1, 1e-9]]) for pole in (0.5, -0.5))
+    with pytest.raises(ValueError, match="no linear map carries the states"):
+        jaxrc.isomorphism(*weak)
+    direct = (LinearSystem([[0.5]], [[1]], [[gain]], [[1e10]]) for gain in (1, 2))
+    with pytest.raises(ValueError, match="impulse responses differ"):
+        jaxrc.isomorphism(*direct)
+
+
+def test_a_response_whose_growth_would_hide_states_is_refused():
+    with pytest.raises(ValueError, match="`response` grows"):
+        jaxrc.realize(2.0 ** np.arange(60) + 0.5 ** np.arange(60))

@@ -82,6 +82,9 @@ def test_a_large_sparse_system_starts_at_its_fixed_point():
 def test_an_integrator_with_a_bias_starts_at_zero():
     system = LinearSystem([[1]], [[1]], [[1]], bias=1)
     np.testing.assert_array_equal(system(np.zeros(3))[:, 0], [1, 2, 3])
+    # Rounding leaves this I - A barely invertible.
+    mixing = LinearSystem([[0.7, 0.3], [0.3, 0.7]], [[1], [0]], [[1, 0]], bias=1)
+    np.testing.assert_allclose(mixing(np.ones(3))[:, 0], [2, 3.7, 5.28])
 
 
 def test_transformations(dtype):
@@ -127,6 +130,14 @@ def test_continuous_time_equals_scipy(method):
     expected = scipy.signal.dlsim(scipy.signal.cont2discrete((A, B, C, D), 0.3, method), inputs)[1]
     system = LinearSystem.from_continuous(A, B, C, D, dt=0.3, method=method)
     np.testing.assert_allclose(system(inputs), expected, atol=1e-12)
+
+
+def test_the_chosen_step_has_the_right_derivative():
+    def total(a):
+        A = jnp.array([[-1, a, 0], [-1, -1, 0], [0, 0, -0.1]])
+        return LinearSystem.from_continuous(A, np.ones((3, 1)), np.ones((1, 3)))(np.ones(5)).sum()
+
+    assert jax.grad(total)(3.0) == pytest.approx(float(central_difference(total, 3.0, 1e-5)))
 
 
 def test_a_difference_of_systems_gives_the_difference_of_outputs():
