@@ -8,10 +8,10 @@ from jaxtyping import Array, Bool, Float
 
 from .._memory import require_memory
 from ..operators import AbstractOperator
-from ._doubling import Factor
+from ._doubling import Factor, compress
 
 _ROUND_ROWS = 32
-_UNCOMPRESSED_ROWS = 1024
+_UNCOMPRESSED_ROWS = 512
 _MOST_STEPS = 2**17
 _REMEDY = "lower the spectral radius, or the number of inputs and outputs"
 
@@ -21,7 +21,7 @@ def grown_factor(
 ) -> Float[np.ndarray, "rows states"] | None:
     """The rows (Aᵏ start)ᵀ until they vanish, compressed as they grow; `None` if they never do.
 
-    They are gathered on the host, where their changing number compiles nothing.
+    They are gathered on the host, where their changing number compiles little.
     """
     size, channels = start.shape
     steps = max(_ROUND_ROWS // channels, 1)
@@ -69,9 +69,12 @@ def _advance(
 def _compressed(factor: np.ndarray) -> np.ndarray:
     """A square factor, or one without the directions that are rounding in each state's units."""
     if len(factor) > factor.shape[1]:
-        return np.asarray(np.linalg.qr(factor, "r"))
+        return np.asarray(compress(jnp.asarray(factor)))
+    # NumPy's QR would crawl through subnormal numbers at low rank; JAX flushes them to zero.
     peak = np.abs(factor).max(0)
-    _, values, mixing = np.linalg.svd(np.linalg.qr((factor / np.where(peak > 0, peak, 1)).T, "r"))
+    _, values, mixing = map(
+        np.asarray, jnp.linalg.svd(compress(jnp.asarray((factor / np.where(peak > 0, peak, 1)).T)))
+    )
     return mixing[values > 4 * np.finfo(factor.dtype).eps * values[0]] @ factor
 
 

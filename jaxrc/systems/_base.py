@@ -145,7 +145,7 @@ def check_system(name: str, system: Any) -> None:
 def system_dtype(system: AbstractSystem) -> np.dtype:
     """The precision that a system computes in: that of its arrays and state, or JAX's default."""
     leaves = jax.tree.leaves((system, system.init_state()))
-    return jnp.result_type(float, *filter(eqx.is_inexact_array, leaves))
+    return jnp.finfo(jnp.result_type(float, *filter(eqx.is_inexact_array, leaves))).dtype
 
 
 def _as_state(system: AbstractSystem, state: Any) -> State:

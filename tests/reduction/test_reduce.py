@@ -235,7 +235,7 @@ def test_a_tracer_is_refused(model):
 
 def test_a_failed_fit_is_refused(model):
     failed = eqx.tree_at(lambda m: m.status, model, jnp.int32(Status.NO_ROWS))
-    with pytest.raises(ValueError, match="failed fit, with status NO_ROWS"):
+    with pytest.raises(ValueError, match="failed fit or reduction, with status NO_ROWS"):
         reduce(failed, INPUTS, TARGETS)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from jaxrc.reduction._neurons import _select
 from jaxrc.reduction._polish import polish
-from jaxrc.reduction._search import _smallest
+from jaxrc.reduction._search import smallest
 
 
 def residual(values, targets):
@@ -38,5 +38,5 @@ def test_polishing_recovers_a_planted_layer(activation, twin):
 
 def test_the_size_search_finds_every_threshold():
     for threshold in range(1, 41):
-        assert _smallest(lambda size, t=threshold: size >= t, 8, 40, 0) == threshold
-    assert _smallest(lambda size: False, 8, 40, 0) is None
+        assert smallest(lambda size, t=threshold: size >= t, 8, 40, 0) == threshold
+    assert smallest(lambda size: False, 8, 40, 0) is None

@@ -161,6 +161,6 @@ def test_a_large_system_under_transformations(sparse):
 def test_a_slow_large_system_is_compressed_as_it_grows():
     poles = np.resize([0.99, -0.8, 0.3], 2500)
     system = LinearSystem(Diagonal(poles), np.ones((2500, 1)), np.ones((1, 2500)))
-    assert jaxrc.gramian_factors(system)[0].shape[1] < 1100
+    assert jaxrc.gramian_factors(system)[0].shape[1] < 600
     small = jaxrc.canonicalize(system).model
     np.testing.assert_allclose(np.sort(np.linalg.eigvals(small.A)), [-0.8, 0.3, 0.99], rtol=1e-10)
