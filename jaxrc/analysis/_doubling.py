@@ -17,6 +17,9 @@ from ..operators._dense import matmul
 
 Factor = Float[Array, "rows states"]
 
+# Up to this size a QR costs about the same for twice the rows, so a round doubles twice.
+_SMALL = 64
+
 
 def most_doublings(dtype: Any) -> int:
     """Few enough that rounding cannot make the powers of a marginal matrix vanish."""
@@ -68,11 +71,17 @@ class _Horizon(NamedTuple):
         tails = tuple(map(matmul, factors, (power.T, power)))
         return _Horizon(power, factors, tails, jnp.maximum(earlier, cancellation))
 
-    def doubled(self) -> "_Horizon":
+    def doubled(self, shorten: bool = True) -> "_Horizon":
         joined = map(jnp.concatenate, zip(self.factors, self.tails, strict=True))
         return _Horizon.of(
-            matmul(self.power, self.power), tuple(map(_shortened, joined)), self.cancellation
+            matmul(self.power, self.power),
+            tuple(map(_shortened, joined) if shorten else joined),
+            self.cancellation,
         )
+
+    def advanced(self) -> "_Horizon":
+        """One round of the loop, which ends with square factors."""
+        return (self.doubled(shorten=False) if len(self.power) <= _SMALL else self).doubled()
 
     def converged(self) -> Bool[Array, ""]:
         # The norm of a power bounds the radius, whether or not inputs reach the slowest mode.
@@ -80,7 +89,8 @@ class _Horizon(NamedTuple):
         return stable & jnp.all(jnp.array(list(map(negligible, self.tails, self.factors))))
 
     def running(self) -> Bool[Array, ""]:
-        return ~self.converged() & jnp.isfinite(self.power).all()
+        # One decision for a whole batch: more rounds do not harm a member that is done.
+        return unvmap_any(~self.converged() & jnp.isfinite(jnp.sum(self.power)))
 
 
 def _shortened(factor: Factor) -> Factor:
@@ -100,13 +110,15 @@ def doubled_factors(
     horizon, left = _Horizon.of(A, tuple(map(_shortened, starts)), 0.0), most_doublings(A.dtype)
     while min(map(len, horizon.factors)) < len(A):
         horizon, left = horizon.doubled(), left - 1
-    horizon = _finish(left, horizon)
+    horizon = _finish(-(-left // 2) if len(A) <= _SMALL else left, horizon)
     return horizon.factors, horizon.converged(), horizon.cancellation
 
 
 def _until_converged(most: int, horizon: _Horizon) -> _Horizon:
     return lax.while_loop(
-        lambda c: c[0].running() & (c[1] < most), lambda c: (c[0].doubled(), c[1] + 1), (horizon, 0)
+        lambda c: c[0].running() & (c[1] < most),
+        lambda c: (c[0].advanced(), c[1] + 1),
+        (horizon, 0),
     )[0]
 
 
@@ -118,12 +130,7 @@ def _finish_jvp(most: int, primals: Any, tangents: Any) -> Any:
     """The same loop with a fixed length, which reverse mode needs; spare rounds are skipped."""
 
     def advance(horizon: _Horizon, _: None) -> tuple[_Horizon, None]:
-        running = horizon.running()
-
-        def double() -> _Horizon:
-            return jax.tree.map(lambda a, b: jnp.where(running, a, b), horizon.doubled(), horizon)
-
-        return lax.cond(unvmap_any(running), double, lambda: horizon), None
+        return lax.cond(horizon.running(), lambda: horizon.advanced(), lambda: horizon), None
 
     advance = jax.checkpoint(advance, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     return jax.jvp(lambda h: lax.scan(advance, h, length=most)[0], primals, tangents)
