@@ -16,7 +16,6 @@ from jaxtyping import Array, Float
 from .._checks import is_traced
 from ._lanes import deinterleave, interleave, lane_count, run_lanes
 from ._scan import scan, settle_state
-from ._sequence import run_in_sequence
 
 if TYPE_CHECKING:
     from ._base import AbstractSystem, State
@@ -56,7 +55,7 @@ def drive(
     @custom_vmap
     def values(arrays: Any, state: "State", inputs: Array) -> tuple["State", Array]:
         if not cut or lane_count(len(inputs)) == 1:
-            return arrange(*run_in_sequence(lambda x, u: step(arrays, x, u), state, inputs))
+            return arrange(*sequential(arrays, state, inputs))
         system = eqx.combine(arrays, static)
         if (whole := system._run_whole(state, inputs)) is not None:
             return arrange(*whole)
