@@ -17,7 +17,7 @@ from .._memory import require_memory
 from ..operators._base import per_row
 from ..operators._dense import matmul, multiply
 from ..operators._matrix import fixed_point
-from ._base import AbstractSystem, assemble
+from ._base import AbstractSystem, as_step_input, assemble
 from ._static import LinearReadout
 
 Powers = tuple[tuple[int, ...], ...]
@@ -138,9 +138,7 @@ class StateAffine(AbstractSystem):
     def step(
         self, state: Float[Array, "states *lanes"], u: Float[Array, "inputs *lanes"]
     ) -> tuple[Float[Array, "states *lanes"], Float[Array, "outputs *lanes"]]:
-        u = jnp.asarray(u)
-        if u.shape != (self.input_size, *state.shape[1:]):
-            raise ValueError(f"`u` has shape {u.shape}, expected ({self.input_size},).")
+        u = as_step_input(self, state, u)
         one = jnp.ones_like(u[0])
         monomials = jnp.stack(
             [

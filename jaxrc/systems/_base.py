@@ -129,6 +129,16 @@ def assemble(cls: type[System], **fields: Any) -> System:
     return system
 
 
+def as_step_input(
+    system: AbstractSystem, state: Float[Array, "states *lanes"], u: Any
+) -> Float[Array, "inputs *lanes"]:
+    """`u` as an array with one input for each lane of `state`."""
+    u = jnp.asarray(u)
+    if u.shape != (system.input_size, *state.shape[1:]):
+        raise ValueError(f"`u` has shape {u.shape}, expected ({system.input_size},).")
+    return u
+
+
 def check_system(name: str, system: Any) -> None:
     """Raise unless `system` is one system."""
     if not isinstance(system, AbstractSystem):

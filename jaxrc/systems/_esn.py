@@ -21,7 +21,7 @@ from ..operators import AbstractOperator
 from ..operators._base import per_row
 from ..operators._build import as_operator, random_weights, require_operator_memory
 from ..operators._dense import multiply
-from ._base import AbstractSystem, assemble
+from ._base import AbstractSystem, as_step_input, assemble
 
 Activation = Callable[[Array], Array]
 
@@ -132,9 +132,7 @@ class ESN(AbstractSystem):
     def step(
         self, state: Float[Array, "states *lanes"], u: Float[Array, "inputs *lanes"]
     ) -> tuple[Float[Array, "states *lanes"], Float[Array, "states *lanes"]]:
-        u = jnp.asarray(u)
-        if u.shape != (self.input_size, *state.shape[1:]):
-            raise ValueError(f"`u` has shape {u.shape}, expected ({self.input_size},).")
+        u = as_step_input(self, state, u)
         update = self.activation(self.A.mv(state) + multiply(self.B, u) + per_row(self.bias, u))
         if self.E is not None:
             update = multiply(self.E, update)

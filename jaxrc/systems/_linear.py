@@ -14,7 +14,7 @@ from ..operators._base import per_row
 from ..operators._build import as_operator, random_weights, require_operator_memory
 from ..operators._dense import matmul, multiply
 from ..operators._matrix import Matrix, as_dense, fixed_point, wrap
-from ._base import AbstractSystem, assemble
+from ._base import AbstractSystem, as_step_input, assemble
 from ._blocks import run_blocks, worth_blocks
 from ._continuous import discretize
 from ._static import LinearReadout
@@ -147,9 +147,7 @@ class LinearSystem(AbstractSystem):
     def step(
         self, state: Float[Array, "states *lanes"], u: Float[Array, "inputs *lanes"]
     ) -> tuple[Float[Array, "states *lanes"], Float[Array, "outputs *lanes"]]:
-        u = jnp.asarray(u)
-        if u.shape != (self.input_size, *state.shape[1:]):
-            raise ValueError(f"`u` has shape {u.shape}, expected ({self.input_size},).")
+        u = as_step_input(self, state, u)
         after = wrap(self.A).mv(state) + wrap(self.B).mv(u)
         if self.bias is not None:
             after = after + per_row(self.bias, after)
