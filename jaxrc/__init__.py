@@ -1,5 +1,8 @@
 """Reservoir computing in JAX: train a large reservoir fast, then reduce it."""
 
+import importlib as _importlib
+import typing as _typing
+
 from . import barron, datasets, losses, metrics, operators, weights
 from ._status import Status
 from .analysis import (
@@ -168,3 +171,16 @@ __all__ = [
     "washout_length",
     "weights",
 ]
+
+# These import other libraries, so each is loaded when it is first used.
+if _typing.TYPE_CHECKING:
+    from . import export as export
+    from . import interop as interop
+    from . import plot as plot
+    from . import sklearn as sklearn
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("export", "interop", "plot", "sklearn"):
+            return _importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module 'jaxrc' has no attribute {name!r}")

@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -61,6 +61,19 @@ def as_key(key: Any) -> PRNGKeyArray:
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"`key` must be a JAX key, but is {key!r}; pass jax.random.key(0).")
     return jnp.asarray(key)
+
+
+def as_names(name: str, value: Any, channels: int) -> tuple[str, ...]:
+    """A different string for each channel."""
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else None
+    if names is None or not all(isinstance(entry, str) for entry in names):
+        raise TypeError(f'`{name}` must be a list of strings, such as ["u"], but is {value!r:.80}.')
+    if not len(names) == len(set(names)) == channels:
+        raise ValueError(
+            f"`{name}` must give {channels} different names, one for each channel, but is "
+            f"{list(names)!r:.200}."
+        )
+    return tuple(map(str, names))
 
 
 def as_real(name: str, value: Any) -> np.ndarray | Array:

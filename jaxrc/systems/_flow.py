@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import USE_FLOAT64, as_bounded, as_dtype, as_real, as_scalar, as_size, is_traced
+from .._extras import needs_extra
 from .._platform import choices
 from ._base import AbstractSystem, assemble
 from ._drive import _batch_first, _jvp
@@ -152,13 +153,8 @@ class ContinuousESN(AbstractSystem):
 
 
 def _diffrax() -> ModuleType:
-    try:
-        import diffrax  # pyright: ignore[reportMissingImports]
-    except ImportError as error:
-        raise ImportError(
-            'A ContinuousESN needs Diffrax to take a step; run pip install ".[continuous]" in a '
-            "clone of jaxrc."
-        ) from error
+    with needs_extra("continuous", "diffrax", "A step of a ContinuousESN"):
+        import diffrax
     return diffrax
 
 

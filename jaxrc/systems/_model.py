@@ -1,7 +1,12 @@
 """A trained model."""
 
+import dataclasses
+from collections.abc import Iterable
+
+import equinox as eqx
 from jaxtyping import Array, Float, Int
 
+from .._checks import as_names
 from .._status import FAILURES, Status
 from ..operators._dense import matmul
 from ..operators._matrix import as_dense
@@ -14,13 +19,28 @@ class Model(AbstractSystem):
     """What `fit` returns: inputs are scaled, drive the reservoir, and its outputs are read out.
 
     The scaling and the readout have no memory, so a model's state is its reservoir's.
-    `status` holds a `Status` code, which is 0 on success.
+    `status` holds a `Status` code, which is 0 on success. `input_names` and `output_names` are
+    `None` until `with_names` gives them.
     """
 
     scaling: Scaling
     reservoir: AbstractSystem
     readout: AbstractSystem
     status: Int[Array, ""]
+    input_names: tuple[str, ...] | None = eqx.field(static=True, default=None, kw_only=True)
+    output_names: tuple[str, ...] | None = eqx.field(static=True, default=None, kw_only=True)
+
+    def with_names(self, inputs: Iterable[str], outputs: Iterable[str]) -> "Model":
+        """The same model, with a name for each input and each output channel.
+
+        The names are saved with the model, and kept by `reduce` and `train`. The command line
+        finds a table's columns by them, and so does the model when it is given a data frame.
+        """
+        return dataclasses.replace(
+            self,
+            input_names=as_names("inputs", inputs, self.input_size),
+            output_names=as_names("outputs", outputs, self.output_size),
+        )
 
     @property
     def input_size(self) -> int:
