@@ -147,8 +147,7 @@ def _change(system: AbstractSystem, T: Array) -> tuple[AbstractSystem, Array]:
 
 def _conjugate(system: AbstractSystem, T: Array, inverse: Array) -> AbstractSystem:
     if type(system) is Model:
-        reservoir = _conjugate(system.reservoir, T, inverse)
-        return Model(system.scaling, reservoir, system.readout, system.status)
+        return system._around(_conjugate(system.reservoir, T, inverse))
     x0 = matmul(T, ravel_pytree(system.init_state())[0])
     if type(system) is LinearSystem:
         A, B, C, D = system._matrices()

@@ -89,9 +89,7 @@ def _project(
         sound = ~jnp.isin(model.status, jnp.array(FAILURES))
         status = jnp.where(sound & (status != Status.SUCCESS), status, model.status)
         status = status.astype(jnp.int32)
-        reduced = Model(
-            model.scaling, ProjectedSystem(model.reservoir, *fields), model.readout, status
-        )
+        reduced = model._around(ProjectedSystem(model.reservoir, *fields), status=status)
     else:
         status, reduced = status.astype(jnp.int32), ProjectedSystem(model, *fields)
     return Reduction(

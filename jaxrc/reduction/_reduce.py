@@ -141,7 +141,7 @@ def reduce(
             forecasts.check_baseline(baseline)
         if balanced and isinstance(model, Model) and isinstance(fitted, LinearReadout):
             # The model's own readout may have seen the validation rows.
-            balanced = balance_fully(Model(model.scaling, reservoir, fitted, model.status))
+            balanced = balance_fully(model._around(reservoir, fitted))
     goal = Goal(baseline, tolerance, closed)
 
     if balanced and (choice := choose_truncation(balanced, trial, goal, states)):
@@ -222,9 +222,9 @@ def _finish(model: AbstractSystem, choice: Choice, trial: Trial) -> tuple[Abstra
     if trial.estimator is None:
         readout = trial.reading(reservoir, choice.readout)
         assert readout is not None
-        return Model(model.scaling, reservoir, readout, model.status), success
+        return model._around(reservoir, readout), success
     readout, status = trial.refit(reservoir)
-    return Model(model.scaling, reservoir, readout, status), status
+    return model._around(reservoir, readout, status), status
 
 
 def _has_neurons(system: AbstractSystem) -> bool:

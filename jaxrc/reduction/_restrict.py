@@ -42,7 +42,7 @@ def restrict(system: Any, encoder: Basis, decoder: Basis, status: Int[Array, ""]
         )
         weights = jnp.concatenate([whole.C, whole.D], 1)
     readout = LinearReadout(weights.T, whole.offset, system.readout.penalty)  # pyright: ignore
-    return Model(system.scaling, reservoir, readout, status)
+    return system._around(reservoir, readout, status)
 
 
 def restricted_transition(system: Any, encoder: Basis, decoder: Basis) -> Float[Array, "kept kept"]:

@@ -110,7 +110,7 @@ def _projected(model: Model, reduction: Reduction, order: Int[Array, ""]) -> Mod
     kept = jnp.arange(len(whole.x0)) < order
     parts = model.reservoir, jnp.where(kept[None], whole.encoder, 0), jnp.where(kept, whole.x0, 0)
     cut = eqx.tree_at(lambda p: (p.system, p.encoder, p.x0), whole, parts)
-    return Model(model.scaling, cut, model.readout, model.status)
+    return model._around(cut)
 
 
 def score_orders(

@@ -26,4 +26,4 @@ def exact_form(system: Any) -> Any:
     form = _FORMS[type(reservoir)](reservoir)
     if system is reservoir:
         return form
-    return Model(system.scaling, form, system.readout, system.status)
+    return system._around(form)

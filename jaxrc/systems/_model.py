@@ -34,12 +34,28 @@ class Model(AbstractSystem):
         """The same model, with a name for each input and each output channel.
 
         The names are saved with the model, and kept by `reduce` and `train`. The command line
-        finds a table's columns by them, and so does the model when it is given a data frame.
+        finds a table's columns by them. In Python, channels are always taken in order.
         """
         return dataclasses.replace(
             self,
             input_names=as_names("inputs", inputs, self.input_size),
             output_names=as_names("outputs", outputs, self.output_size),
+        )
+
+    def _around(
+        self,
+        reservoir: AbstractSystem,
+        readout: AbstractSystem | None = None,
+        status: Int[Array, ""] | None = None,
+    ) -> "Model":
+        """A model of the same channels on another reservoir. What is `None` is kept."""
+        return Model(
+            self.scaling,
+            reservoir,
+            self.readout if readout is None else readout,
+            self.status if status is None else status,
+            input_names=self.input_names,
+            output_names=self.output_names,
         )
 
     @property

@@ -77,7 +77,7 @@ def _close_loops(tree: PyTree) -> PyTree:
         if type(model) is not Model:
             return model
         reservoir = _close_loops(model.reservoir)._hearing(model.readout)
-        return Model(model.scaling, reservoir, model.readout, model.status)
+        return model._around(reservoir)
 
     return jax.tree.map(close, tree, is_leaf=lambda x: type(x) is Model)
 
