@@ -2,8 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
-import scipy.signal
+import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_key, as_size

@@ -6,8 +6,7 @@ Bruinsma and Steinbuch, *A fast algorithm to compute the H∞-norm of a transfer
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
-import scipy.optimize
+import scipy
 from jaxtyping import Float
 
 _MOST_LEVELS = 30

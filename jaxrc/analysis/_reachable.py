@@ -9,9 +9,8 @@ that is tiny and differs is zero, and any other leaves the answer in doubt.
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 from jaxtyping import Float, Inexact
-from scipy.sparse.csgraph import connected_components
 
 _AGREEMENT = 1e-2
 
@@ -104,7 +103,8 @@ def _by_modes(pair: Pair, twin: Pair, judge: _Judge) -> tuple[np.ndarray, bool]:
     (values, left), (moved, twin_left) = (np.linalg.eig(A.T) for A, _ in (pair, twin))
     distance = np.abs(values[:, None] - moved)
     blur = 10 * distance.min(1) + judge.move
-    count, cluster = connected_components(np.abs(values[:, None] - values) <= blur[:, None] + blur)
+    close = np.abs(values[:, None] - values) <= blur[:, None] + blur
+    count, cluster = scipy.sparse.csgraph.connected_components(close)
     partner, twin_cluster = distance.argmin(1), cluster[distance.argmin(0)]
     weights = np.linalg.norm(left.T @ pair[1], axis=1)
     twin_weights = np.linalg.norm(twin_left.T @ twin[1], axis=1)[partner]

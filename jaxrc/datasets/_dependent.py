@@ -3,7 +3,7 @@
 import math
 
 import jax.numpy as jnp
-import scipy.special
+import scipy
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
+import scipy
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 

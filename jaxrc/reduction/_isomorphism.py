@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
+import scipy
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 

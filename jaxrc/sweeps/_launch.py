@@ -15,7 +15,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import scipy.linalg  # noqa: F401  JAX calls its LAPACK, which must be loaded to be limited.
 import threadpoolctl
 from jax.sharding import Mesh
 
@@ -69,6 +68,8 @@ class Launcher:
 @contextlib.contextmanager
 def launching(job: Job, mesh: Mesh, threads: int) -> Iterator[Launcher]:
     """A launcher. While batches share the cores, LAPACK's own threads would only spin on them."""
+    import scipy.linalg  # noqa: F401  JAX calls its LAPACK, which must be loaded to be limited.
+
     crowded = mesh.devices[0].platform == "cpu" and threads * mesh.size > 1
     pool = ThreadPoolExecutor(threads)
     with threadpoolctl.threadpool_limits(1, "blas") if crowded else contextlib.nullcontext():

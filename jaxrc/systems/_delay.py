@@ -5,7 +5,7 @@ from typing import ClassVar
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
+import scipy
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
