@@ -22,6 +22,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size, is_traced
 from .._memory import require_memory
+from .._text import record
 from ..operators._dense import matmul
 from ..systems import AbstractSystem, drive, system_dtype
 from ._runs import centre, check_working, reservoir_of, white_inputs
@@ -48,6 +49,8 @@ class Capacity(NamedTuple):
     polynomial of degree k, so [0, 0, 3] is P₂(u_t) P₁(u_{t-3})."""
     channels: Int[Array, "terms degrees"]
     """Their channels, padded alike."""
+
+    __repr__ = record
 
 
 def processing_capacity(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._checks import is_traced
+from .._text import record
 from ..operators._matrix import DENSE_SIZE
 from ..systems import ESN, AbstractSystem, LinearSystem, assemble, system_dtype
 from ._contraction import contraction
@@ -31,6 +32,8 @@ class EchoStateConditions(NamedTuple):
     """The spectral radius of the step's derivative at a rest state; NaN if none is found."""
     effective_radius: Float[Array, ""] | None
     """For an `ESN`, the spectral radius of (1 - leak) I + leak A; otherwise `None`."""
+
+    __repr__ = record
 
 
 def echo_state_conditions(system: AbstractSystem) -> EchoStateConditions:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_positive, as_real, as_scalar, as_series, as_size, is_traced
 from .._memory import require_memory
+from .._text import record
 from ..operators._build import for_platform
 from ..systems import AbstractSystem, State
 from ..systems._scan import checkpointed_scan, settle_state
@@ -24,6 +25,8 @@ class Forgetting(NamedTuple):
     state: Float[Array, " time"]
     output: Float[Array, " time"]
 
+    __repr__ = record
+
 
 class EchoStateTest(NamedTuple):
     """Whether runs from many initial states merged under one series of inputs."""
@@ -34,6 +37,8 @@ class EchoStateTest(NamedTuple):
     """The first row from which they stay within it; the number of rows if there is none."""
     distances: Float[Array, " time"]
     """The state forgetting curve, as a share of the width that the starts were drawn from."""
+
+    __repr__ = record
 
 
 def state_forgetting(

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from .._checks import as_series, as_weights
+from .._text import record
 from ..operators._dense import matmul
 from ..systems import AbstractSystem, State, check_system, system_dtype
 from ..systems._scan import settle_state
@@ -21,6 +22,8 @@ class Residuals(NamedTuple):
 
     state: Float[Array, ""]
     output: Float[Array, ""]
+
+    __repr__ = record
 
 
 def morphism_residuals(

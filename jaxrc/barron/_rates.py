@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from .._checks import as_real, require_host
+from .._text import record
 
 Numbers = Float[np.ndarray, "..."]
 
@@ -24,6 +25,8 @@ class Rates(NamedTuple):
     """(radius √size √(log steps / steps))^½: weights learnt from one trajectory."""
     long_enough: Bool[np.ndarray, "..."] | None
     """Whether log steps < steps log(1 / max(contraction, dependence)), as `estimation` needs."""
+
+    __repr__ = record
 
 
 def rates(

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import USE_FLOAT64
 from .._memory import require_memory
+from .._text import record
 
 
 class AbstractEstimator(eqx.Module):
@@ -26,6 +27,8 @@ class AbstractEstimator(eqx.Module):
         f"outputs, raise the penalty, or {USE_FLOAT64}."
     )
     """What to tell a user whose solve has failed."""
+
+    __repr__ = record
 
     @abc.abstractmethod
     def init(

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int
 
 from .._checks import as_real
+from .._text import outline, status_name
 from ..operators._dense import matmul
 from ..systems import AbstractSystem, State
 
@@ -59,6 +60,16 @@ class Reduction(eqx.Module):
     """`None` where `model` is the original."""
     valid_time: Float[Array, ""] | None = None
     baseline_valid_time: Float[Array, ""] | None = None
+
+    def __repr__(self) -> str:
+        encoder = getattr(self._coordinates, "encoder", None)
+        sizes = getattr(encoder, "shape", ())
+        change = "{:,} states to {:,}; ".format(*sizes) if len(sizes) == 2 else ""
+        names = "error", "baseline", "bound", "valid_time", "baseline_valid_time", "singular_values"
+        return outline(
+            f"Reduction({change}status {status_name(self.status)})",
+            **{name: getattr(self, name) for name in (*names, "model")},
+        )
 
     def project(self, x: State) -> State:
         """The reduced state for a state of the original, or for each row of `(time, state)`."""

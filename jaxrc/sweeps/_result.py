@@ -9,12 +9,13 @@ from jaxtyping import Float, PRNGKeyArray
 
 from .._checks import as_size
 from .._status import Status
+from .._text import label
 from ..readouts import Ridge
 from ..systems import AbstractSystem
 from ..training import fit, fit_classifier
 from ._ensemble import Ensemble
 from ._orders import score_orders
-from ._scores import Scores, label
+from ._scores import Scores
 from ._study import Study, Table
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from .._status import Status
+from .._text import label
 from ._grid import Grid
 
 _SHOWN = 10
@@ -103,11 +104,3 @@ class Scores:
                 f"{failed:,} of {math.prod(self.scores.shape):,} scores failed; see .status"
             )
         return "\n".join(text)
-
-
-def label(value: Any) -> str:
-    """A value on one line, with no character that a terminal would act on."""
-    if isinstance(value, float):
-        return f"{value:.4g}"
-    text = value if isinstance(value, str) else getattr(value, "__name__", None) or str(value)
-    return text if text.isprintable() else repr(text)

@@ -15,6 +15,7 @@ from .._checks import as_series, as_weights, is_traced
 from .._memory import require_memory
 from ._drive import drive
 from ._lesson import Groups, Lesson, Solve, Taught
+from ._summary import summarize
 
 State = PyTree[Float[Array, "..."]]
 System = TypeVar("System", bound="AbstractSystem")
@@ -139,6 +140,10 @@ class AbstractSystem(eqx.Module):
     def __call__(self, inputs: Any) -> Float[Array, "time outputs"]:
         """The outputs of a run from the initial state."""
         return self.run(inputs)[1]
+
+    def __repr__(self) -> str:
+        """A summary; `equinox.tree_pprint` shows every field. A user's class prints as a module."""
+        return summarize(self) if type(self).__module__.startswith("jaxrc.") else super().__repr__()
 
 
 @eqx.filter_jit

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._checks import is_traced, require_host
+from .._text import count, outline
 from ..systems import AbstractSystem, Model, check_system, system_dtype
 from ..systems._model import check_fitted
 from . import _calibration
@@ -45,6 +46,13 @@ class Classifier(eqx.Module):
     classes: tuple[Any, ...] = eqx.field(static=True)
     representation: str = eqx.field(static=True)
     washout: int = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        names = "classes", "representation", "washout", "temperature", "model_space"
+        return outline(
+            f"Classifier({count(len(self.classes), 'label')})",
+            **{name: getattr(self, name) for name in (*names, "model", "readout")},
+        )
 
     @property
     def status(self) -> Int[Array, ""]:
