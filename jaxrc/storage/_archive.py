@@ -10,10 +10,10 @@ import numpy as np
 from .._atomic import atomic_write
 from ..systems import AbstractSystem
 from ..training._classifier import Classifier
-from ._description import Unavailable, describe, rebuild
+from ._description import Unavailable, describe, oldest_version, rebuild
 from ._soundness import check_sound
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "jaxrc.json"
 _ZIP_SIGNATURE = b"PK"
 
@@ -30,7 +30,8 @@ def save(path: str | os.PathLike[str], system: AbstractSystem | Classifier) -> N
     if isinstance(system, Classifier):
         _check_labels(system.classes)
     arrays: dict[str, np.ndarray] = {}
-    header = {"version": FORMAT_VERSION, "system": describe(system, "system", arrays)}
+    description = describe(system, "system", arrays)
+    header = {"version": oldest_version(system), "system": description}
     try:
         check_sound(system)
     except ValueError as error:
@@ -103,6 +104,6 @@ def _supported(header: Any) -> Any:
                 f"comes from a newer jaxrc: it has format version {version}, and this release "
                 f"reads up to {FORMAT_VERSION}; upgrade jaxrc"
             )
-        case {"version": 1, "system": description}:
+        case {"version": 1 | 2, "system": description}:
             return description
     raise ValueError("its header lacks a version or a system")

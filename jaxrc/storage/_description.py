@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._checks import is_traced
+from ..systems import Model
 from ._registry import RESERVED_PREFIX, find_name, find_object, is_named_tuple
+
+NAME_FIELDS = ("input_names", "output_names")
+"""What format version 2 adds to a `Model`. One that is `None` is left out, as in version 1."""
 
 _NUMERIC_KINDS = "biufc"
 _WEAK_ZEROS = {"i": 0, "f": 0.0, "c": 0j}
@@ -86,6 +90,22 @@ def rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         case {"function": str(name)}:
             return _object(name)
     raise ValueError(f"its description holds {str(node)[:80]}, which means nothing")
+
+
+def parts(value: Any) -> Iterator[Any]:
+    """`value` and all that it holds, in static fields too."""
+    yield value
+    if isinstance(value, eqx.Module):
+        value = _field_values(value)
+    if isinstance(value, tuple | list | dict):
+        for held in value.values() if isinstance(value, dict) else value:
+            yield from parts(held)
+
+
+def oldest_version(system: Any) -> int:
+    """The first format version that can hold `system`, which the most releases can read."""
+    models = (part for part in parts(system) if isinstance(part, Model))
+    return 2 if any(f in _field_values(model) for model in models for f in NAME_FIELDS) else 1
 
 
 def _is_numpy_type(value: Any) -> bool:
@@ -167,6 +187,8 @@ def _field_names(cls: Any) -> list[str]:
 def _field_values(instance: Any) -> dict[str, Any]:
     """A module's `__init__` may leave a field to its class's default, outside the pytree."""
     held = vars(instance) if isinstance(instance, eqx.Module) else instance._asdict()
+    if isinstance(instance, Model):
+        held = {f: x for f, x in held.items() if x is not None or f not in NAME_FIELDS}
     return {field: held[field] for field in _field_names(type(instance)) if field in held}
 
 
@@ -189,5 +211,8 @@ def _assemble(name: str, stored: dict[str, Any]) -> Any:
     if is_named_tuple(cls):
         return tuple.__new__(cls, [values[field] for field in expected])
     module = object.__new__(cls)
+    if isinstance(module, Model):
+        # The constructor sets these, and a pytree tells an unset field from one that is `None`.
+        vars(module).update(dict.fromkeys(NAME_FIELDS))
     vars(module).update(stored)
     return module

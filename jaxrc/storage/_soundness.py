@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from ..operators import FixedDegree
 from ..systems import AbstractSystem, Model, scan, system_dtype
 from ..training._classifier import Classifier
+from ._description import NAME_FIELDS, parts
 
 
 def check_sound(system: Any) -> None:
@@ -19,6 +20,25 @@ def check_sound(system: Any) -> None:
     for part in jax.tree.leaves(system, is_leaf=lambda x: isinstance(x, FixedDegree)):
         if isinstance(part, FixedDegree):
             part.__check_init__()
+    _check_step(system)
+    for part in parts(system):
+        if type(part) is Model:
+            _check_names(part)
+
+
+def _check_names(model: Model) -> None:
+    for field, size in zip(NAME_FIELDS, (model.scaling.input_size, model.output_size), strict=True):
+        names = getattr(model, field)
+        if names is None:
+            continue
+        strings = type(names) is tuple and all(isinstance(name, str) for name in names)
+        if not strings or not len(names) == len(set(names)) == size:
+            raise ValueError(
+                f"its `{field}` must be a tuple of {size} different strings, but is {names!r:.80}"
+            )
+
+
+def _check_step(system: Any) -> None:
     failures = []
     for stacked in range(_shared_axes(system) + 1):
         try:

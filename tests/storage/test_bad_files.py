@@ -73,7 +73,7 @@ def test_a_missing_file(path):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda header, _: header.update(version=2, system="another layout"),
+        lambda header, _: header.update(version=3, system="another layout"),
         lambda header, _: node(header, "reservoir").update({"class": "jaxrc.Unheard"}),
     ],
 )
@@ -145,6 +145,17 @@ def test_unsound_descriptions(saved, change, message):
     edit(saved, change)
     with pytest.raises(ValueError, match=f"is damaged.*{message}"):
         load(saved)
+
+
+@pytest.mark.parametrize("field", ["input_names", "output_names"])
+@pytest.mark.parametrize(
+    "names", ["u", 1, {"list": ["u"]}, {"tuple": []}, {"tuple": [1]}, {"tuple": ["u", "u"]}]
+)
+def test_unsound_names(path, model, field, names):
+    save(path, model.with_names(["u"], ["y"]))
+    edit(path, lambda header, _: header["system"]["fields"].update({field: names}))
+    with pytest.raises(ValueError, match=f"is damaged.*`{field}` must be a tuple of 1 different"):
+        load(path)
 
 
 def test_a_name_is_never_imported(saved):
