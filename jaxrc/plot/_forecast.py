@@ -1,0 +1,78 @@
+"""A forecast beside the truth."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+
+from .._checks import as_names, require_host, shape_series
+from .._text import label as one_line
+from ._axes import GUIDE, PLAIN, as_axes, count_along_x, name_line, show_legend
+
+
+def forecast(
+    predicted: Any,
+    truth: Any = None,
+    *,
+    history: Any = None,
+    names: Iterable[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A forecast or any prediction as thin lines, over the truth as broad, pale ones.
+
+    Each channel has a colour. NaN and infinity leave gaps.
+
+    Args:
+        predicted: `(steps, channels)`, drawn from step 0.
+        truth: The same shape.
+        history: The rows before step 0. Channels beyond those of `predicted` are not drawn, so the
+            `history` of `jaxrc.forecast` will do.
+        names: One for each channel of `predicted`, such as a model's `output_names`.
+        ax: Where to draw; `None` makes a figure.
+    """
+    predicted = _as_rows("predicted", predicted)
+    steps, channels = predicted.shape
+    if truth is not None and (truth := _as_rows("truth", truth, channels)).shape[0] != steps:
+        raise ValueError(
+            f"`truth` has {len(truth)} rows and `predicted` {steps}, expected as many; "
+            "use NaN where the truth is not known."
+        )
+    if history is not None and (history := _as_rows("history", history)).shape[1] < channels:
+        raise ValueError(
+            f"`history` has {history.shape[1]} channels, expected at least the {channels} "
+            "of `predicted`."
+        )
+    titles = None if names is None else as_names("names", names, channels)
+
+    ax = as_axes(ax)
+    lines = ax.plot(np.arange(steps), predicted, linewidth=1.2, marker="." if steps == 1 else "")
+    behind = [] if history is None else [(np.arange(-len(history), 0), history)]
+    behind += [] if truth is None else [(np.arange(steps), truth)]
+    pale: dict[str, Any] = {"linewidth": 3.5, "alpha": 0.3, "zorder": 1.9}
+    for channel, line in enumerate(lines):
+        for times, rows in behind:
+            ax.plot(times, rows[:, channel], color=line.get_color(), **pale)
+    if history is not None:
+        ax.axvline(-0.5, **GUIDE)
+    count_along_x(ax, "Step")
+
+    colour = "0.2"
+    if channels == 1:
+        colour = lines[0].get_color()
+        if titles:
+            ax.set_ylabel(one_line(titles[0]), **PLAIN)
+    else:
+        for channel, line in enumerate(lines):
+            name_line(line, titles[channel] if titles else f"channel {channel}")
+    if behind:
+        ax.plot([], [], color=colour, linewidth=1.2, label="predicted")
+        ax.plot([], [], color=colour, label="history" if truth is None else "truth", **pale)
+    show_legend(ax)
+    return ax
+
+
+def _as_rows(name: str, value: Any, channels: int | None = None) -> Float[np.ndarray, "time _"]:
+    require_host("plot", "", value)
+    return np.asarray(shape_series(name, value, channels), float)
