@@ -1,0 +1,121 @@
+site_name: jaxrc
+site_description: Reservoir computing in JAX. Train a large reservoir fast, then reduce it.
+# Pages are plain files, so the built site also opens from a disk.
+use_directory_urls: false
+watch: [jaxrc]
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/weather-night, name: Dark}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/weather-sunny, name: Light}
+extra_css: [manual.css]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: google
+            docstring_section_style: list
+            docstring_options: {ignore_init_summary: true}
+            filters: ["!^_", "^__call__$", "^__sub__$"]
+            heading_level: 3
+            line_length: 80
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            show_symbol_type_heading: true
+
+nav:
+  - Start:
+      - Home: index.md
+      - A first forecast: forecast.md
+      - Reducing a model: reduction.md
+      - Choosing a reservoir: choosing.md
+      - Tuning: tuning.md
+      - Coming from ReservoirPy: reservoirpy.md
+      - The command line: cli.md
+      - Limits: limits.md
+  - Guide:
+      - Systems:
+          - Systems: systems.md
+          - Reservoir families: families.md
+          - Composition: composition.md
+          - Weights: weights.md
+          - Writing your own system: own-system.md
+      - Training:
+          - Fitting and forecasting: training.md
+          - Readouts: readouts.md
+          - Classification: classification.md
+          - Training by gradient: gradients.md
+          - Precision: precision.md
+          - Metrics and generated series: data.md
+      - Sweeps and devices:
+          - Sweeps: sweeps.md
+          - Several devices and hosts: devices.md
+          - GPUs and TPUs: gpu.md
+      - Reduction and analysis:
+          - Exact reduction: linear.md
+          - Implicit reduction and kernels: kernels.md
+          - Analysis: analysis.md
+          - Plots: plots.md
+  - Using a model:
+      - Saving, and the file format: storage.md
+      - Deployment: deploy.md
+      - Other libraries: interop.md
+      - scikit-learn: sklearn.md
+      - Reliability: reliability.md
+  - Papers:
+      - The papers: papers.md
+      - Canonicalization: canonicalization.md
+      - The Barron learner: barron.md
+  - Benchmarks:
+      - Benchmarks: benchmarks.md
+      - Accuracy: accuracy.md
+      - Speed: speed.md
+  - Reference:
+      - Basic:
+          - Systems: reference/systems.md
+          - Fitting: reference/fitting.md
+          - Reducing: reference/reducing.md
+          - Sweeps and tuning: reference/sweeps.md
+          - Saving: reference/saving.md
+          - Metrics and series: reference/data.md
+          - Plots: reference/plot.md
+          - Other libraries: reference/ecosystem.md
+          - Export: reference/export.md
+      - Advanced:
+          - Reservoir families: reference/families.md
+          - Composition: reference/composition.md
+          - Weights and operators: reference/weights.md
+          - Readouts and losses: reference/readouts.md
+          - Linear systems: reference/linear.md
+          - Analysis: reference/analysis.md
+          - The Barron learner: reference/barron.md
+  - Contributing: contributing.md
