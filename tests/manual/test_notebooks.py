@@ -1,42 +1,30 @@
-from pathlib import Path
+"""Every notebook runs, and its numbers bear out its text."""
 
 import equinox as eqx
-import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pytest
 
+from tests.manual.examples import ROOT, Block, run_python
 
-def run(name, monkeypatch):
-    """The names that a notebook defines."""
-    plt.switch_backend("agg")
-    monkeypatch.setattr(plt, "show", plt.close)
-    notebook = nbformat.read(Path(__file__).parents[1] / f"notebooks/{name}.ipynb", as_version=4)
-    nbformat.validate(notebook)
-    names = {}
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            assert not cell.outputs, "clear the outputs before committing"
-            exec(compile(cell.source, cell.id, "exec"), names)
-    return names
+pytestmark = pytest.mark.manual
+
+NOTEBOOKS = {path.stem: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
 
 
-def test_train_and_reduce_shows_what_it_says(float32, monkeypatch):
-    names = run("train_and_reduce", monkeypatch)
+def check_train_and_reduce(names):
     assert names["small"].state_size <= names["model"].state_size / 10
     assert names["held_out_error"](names["small"]) < 0.01
     assert names["horizon"] > 1
 
 
-def test_exact_reduction_shows_what_it_says(monkeypatch):
-    names = run("exact_reduction", monkeypatch)
+def check_exact_reduction(names):
     assert names["order"] < 100 and names["change"] < 1e-8
     assert names["error"].max() <= names["truncated"].bound < np.abs(names["full"]).min() / 10
     assert names["curve"].sum() < 30
 
 
-def test_the_notebook_of_barron_rates_shows_what_it_says(optimised, monkeypatch):
-    names = run("barron_rates", monkeypatch)
+def check_barron_rates(names):
     slope, by_size = names["slope"], names["by_size"]
     assert all(slope([32, 128, 512], errors) < -0.5 for errors in by_size.values())
     assert by_size[1][-1] < 0.005
@@ -47,16 +35,28 @@ def test_the_notebook_of_barron_rates_shows_what_it_says(optimised, monkeypatch)
     assert slope(names["counts"], names["static"]) == pytest.approx(-0.5, abs=0.03)
 
 
-def test_implicit_reduction_shows_what_it_says(monkeypatch):
-    names = run("implicit_reduction", monkeypatch)
+def check_implicit_reduction(names):
     error = names["held_out_error"]
     assert error(names["model"]) < 0.02 and error(names["volterra"]) < 0.02
     assert error(names["robust"]) < error(names["squared"]) / 3
     assert np.abs(names["future"] - names["series"][400:520])[:20].max() < 0.05
 
 
-def test_the_differentiable_pipeline_shows_what_it_says(optimised, float32, monkeypatch):
-    names = run("differentiable_pipeline", monkeypatch)
+def check_differentiable_pipeline(names):
     assert names["error"] < names["direct_error"] / 2
     assert names["heard"][0] > 10 * names["heard"][1:].max()
     assert eqx.tree_equal(names["pipeline"].reservoir, names["reservoir"])
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_notebook(name, names, request):
+    if name in ("barron_rates", "differentiable_pipeline"):
+        request.getfixturevalue("optimised")
+    notebook = nbformat.read(NOTEBOOKS[name], as_version=4)
+    nbformat.validate(notebook)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            assert not cell.outputs, "clear the outputs before committing"
+            run_python(Block(f"notebooks/{name}.ipynb, {cell.id}", 1, "python", cell.source), names)
+    # A new notebook fails here until it has a check of its own.
+    globals()[f"check_{name}"](names)

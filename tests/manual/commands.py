@@ -1,0 +1,112 @@
+"""The shell commands of the manual. They run, unless they install, check or measure."""
+
+import argparse
+import os
+import re
+import runpy
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from tests.manual.examples import ROOT
+
+SMALL_SIZE = 60
+
+
+def commands(source):
+    """The commands in lines of shell, without comments or the path of an environment."""
+    text = re.sub(r"(^|\s)#.*", "", source).replace("\\\n", " ").replace(".venv/bin/", "")
+    return [part.strip() for part in re.split(r"\n|&&", text) if part.strip()]
+
+
+def run_shell(block):
+    """Run a block in the working directory, less the commands that are only inspected."""
+    script = block.source
+    if any(map(inspector, commands(script))):
+        script = "\n".join(command for command in commands(script) if not inspector(command))
+    # A later `--size` in the command itself wins.
+    script = re.sub(r"\bjaxrc fit\b", rf"\g<0> --size {SMALL_SIZE}", script)
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    }
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    place = f"{block.file}:{block.line}"
+    print(f"{place}: {done.stdout}")
+    assert done.returncode == 0, f"{place} exits with {done.returncode}: {done.stderr}"
+    warned = "warning" in done.stderr.lower()
+    assert warned == bool(re.search(r"#.*\bwarns\b", block.source, re.IGNORECASE)), (
+        f"{place} and its comments disagree on warnings: {done.stderr}"
+    )
+
+
+def inspect_install(words):
+    """The project has every extra that is asked of it."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    for extras in re.findall(r"(?:\.|jaxrc)\[(.*?)\]", " ".join(words)):
+        assert set(extras.split(",")) <= set(project["optional-dependencies"])
+
+
+def inspect_tests(words):
+    """The paths exist."""
+    for word in words:
+        assert not word.startswith("tests/") or (ROOT / word).exists()
+
+
+def inspect_check(words):
+    """CI runs the same command."""
+    assert " ".join(words) in (ROOT / ".ci/run").read_text("utf-8")
+
+
+def inspect_script(words):
+    """The file is there to be run."""
+    assert os.access(ROOT / words[0], os.X_OK)
+
+
+class Parsed(Exception):
+    """A benchmark has accepted its arguments."""
+
+
+def inspect_benchmark(words):
+    """The script imports, and its own parser accepts the arguments. It is stopped there."""
+    script, parse = ROOT / words[1], argparse.ArgumentParser.parse_args
+    source = (script / "__main__.py" if script.is_dir() else script).read_text("utf-8")
+    assert "parse_args" in source, "without a parser, `--help` would start the benchmark"
+
+    def stop(*arguments):
+        raise Parsed(parse(*arguments))
+
+    with (
+        mock.patch.object(argparse.ArgumentParser, "parse_args", stop),
+        mock.patch.object(sys, "argv", words[1:]),
+        mock.patch.object(sys, "path", [str(script.parent), *sys.path]),
+        pytest.raises(Parsed),
+    ):
+        runpy.run_path(str(script), run_name="__main__")
+
+
+INSPECTORS = {
+    r"(python3? -m )?(pip install|venv)": inspect_install,
+    r"pytest": inspect_tests,
+    r"ruff|pyright|lint-imports|mkdocs": inspect_check,
+    r"\.ci/\S+": inspect_script,
+    r"python3? benchmarks/\S+": inspect_benchmark,
+}
+
+
+def inspector(command):
+    """What checks a command in place of running it, or `None` if it runs."""
+    for pattern, inspect in INSPECTORS.items():
+        if re.match(rf"({pattern})( |$)", command):
+            return inspect
+    return None

@@ -1,0 +1,85 @@
+"""The site builds, and the pages keep up with the code."""
+
+import html
+import importlib
+import inspect
+import re
+import subprocess
+import sys
+
+import pytest
+
+import jaxrc
+from tests.manual.examples import FENCE, PAGES, ROOT, label
+
+pytestmark = pytest.mark.manual
+
+LAZY = ["export", "interop", "plot", "sklearn"]
+
+
+def read(path):
+    return path.read_text("utf-8")
+
+
+def public_names(module):
+    for name in module.__all__:
+        yield f"{module.__name__}.{name}"
+        if inspect.ismodule(member := getattr(module, name)):
+            yield from public_names(member)
+
+
+def test_the_site(tmp_path):
+    """One test, so that it is built once however the tests are dealt to processes."""
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    pages = {p.relative_to(tmp_path).as_posix(): read(p) for p in tmp_path.rglob("*.html")}
+    anchors = {name: set(re.findall(r' id="(.*?)"', page)) for name, page in pages.items()}
+
+    modules = [jaxrc, *(importlib.import_module(f"jaxrc.{name}") for name in LAZY)]
+    described = set().union(*(anchors[name] for name in pages if name.startswith("reference/")))
+    public = {name for module in modules for name in public_names(module)}
+    assert not public - described, "are public, but not in docs/reference"
+
+    for target, anchor in re.findall(r"\]\(([^):#]+)#?(.*?)\)", read(ROOT / "README.md")):
+        assert (ROOT / target).exists(), f"the README links to {target}"
+        page = target.removeprefix("docs/").replace(".md", ".html")
+        assert not anchor or anchor in anchors[page], f"the README links to {target}#{anchor}"
+
+    for name, page in pages.items():
+        fetched = re.findall(r'<(?:script|link|img)\b[^>]*(?:src|href)="((?:\w+:)?//.*?)"', page)
+        assert not fetched, f"{name} needs another host"
+        # What is left of Markdown outside code is a table, list or link that did not render.
+        prose = html.unescape(re.sub(r"<(code|script|style)\b.*?</\1>", "", page, flags=re.DOTALL))
+        left = re.findall(r"\| *---|\]\([\w./#-]+\)|`.{0,40}|^(?:[-*]|\d\.) .{0,40}", prose, re.M)
+        assert not left, f"{name} shows raw Markdown"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=label)
+def test_no_block_escapes_the_examples(page):
+    assert not re.findall(r"^ *(?:```|~~~|>>> ).*", FENCE.sub("", read(page)), re.MULTILINE)
+
+
+def test_every_benchmark_is_in_the_index():
+    scripts = {path.name for path in (ROOT / "benchmarks").glob("[a-z]*")}
+    listed = re.findall(r"`([\w.]+)` \|$", read(ROOT / "docs/benchmarks.md"), re.MULTILINE)
+    assert not scripts - set(listed)
+
+
+def test_every_notebook_is_on_the_home_page():
+    listed = re.findall(r"`(\w+\.ipynb)`", read(ROOT / "docs/index.md"))
+    assert set(listed) == {path.name for path in (ROOT / "notebooks").glob("*.ipynb")}
+
+
+@pytest.mark.parametrize("page", ["canonicalization.md", "barron.md"])
+def test_the_tests_named_beside_the_papers_exist(page):
+    table = read(ROOT / "docs" / page).partition("| Function | Test |")[2]
+    named = [name for row in table.splitlines()[2:] for name in row.split("|")[3].split("`")[1::2]]
+    sources = "\n".join(map(read, (ROOT / "tests").rglob("test_*.py")))
+    tests = " ".join(re.findall(r"^def (?:test|check)_(\w+)", sources, re.MULTILINE))
+    assert named and not [name for name in named if name not in tests]
+
+
+def test_the_table_of_statuses_is_whole():
+    rows = re.findall(r"^\| `([A-Z_]+)` \| (\d+) \|", read(ROOT / "docs/training.md"), re.MULTILINE)
+    assert rows == [(status.name, str(status.value)) for status in jaxrc.Status]
