@@ -48,8 +48,9 @@ def nmse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
 def nrmse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
     """The square root of `nmse`: for one channel, RMSE over the targets' standard deviation.
 
-    >>> float(nrmse([0.5, 4.5], [0.0, 4.0]))
-    0.25
+    Examples:
+        >>> float(nrmse([0.5, 4.5], [0.0, 4.0]))
+        0.25
     """
     return _error(*_as_pair(predictions, targets), normalize=True, root=True)
 
@@ -63,8 +64,9 @@ def valid_time(
     A forecast that never passes the threshold scores its whole length. For Lyapunov times, give
     `dt` as the sampling interval times the largest Lyapunov exponent.
 
-    >>> float(valid_time([0.0, 1.0, 9.0, 3.0], [0.0, 1.0, 2.0, 3.0], dt=0.5))
-    1.0
+    Examples:
+        >>> float(valid_time([0.0, 1.0, 9.0, 3.0], [0.0, 1.0, 2.0, 3.0], dt=0.5))
+        1.0
     """
     predictions, targets = _as_pair(predictions, targets)
     threshold = as_scalar("threshold", threshold, targets.dtype, lambda x: x > 0, "positive")

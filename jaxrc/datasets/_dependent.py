@@ -8,8 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_size
-from .._memory import require_memory
-from ._host import as_fraction, generator
+from ._host import as_fraction, as_length, generator
 
 
 def weakly_dependent(
@@ -27,16 +26,16 @@ def weakly_dependent(
     shift: drawing all but the last k of the ξ anew moves an entry by at most decay^k on average.
     `decay` is in [0, 1), and 0 gives independent rows.
 
-    >>> weakly_dependent(500, 3, decay=0.9).shape
-    (500, 3)
+    Examples:
+        >>> weakly_dependent(500, 3, decay=0.9).shape
+        (500, 3)
     """
-    length, channels = as_size("length", length), as_size("channels", channels)
-    decay, dtype = as_fraction("decay", decay), as_dtype(dtype)
-    require_memory(
-        32 * length * channels,
-        f"A series of {length:,} steps and {channels:,} channels",
-        "lower `length` or `channels`",
+    channels, decay, dtype = (
+        as_size("channels", channels),
+        as_fraction("decay", decay),
+        as_dtype(dtype),
     )
+    length = as_length(length, channels, "`length` or `channels`")
     g = generator(key).standard_normal((length, channels))
     g[1:] *= math.sqrt(1 - decay**2)
     # Each round doubles the number of terms that a row has summed.

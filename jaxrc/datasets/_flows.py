@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_size
-from ._host import as_positive
+from ._host import as_length, as_positive_float
 from ._orbit import as_parameters, as_start, deliver, orbit, precise, subdivide
 
 
@@ -28,11 +28,12 @@ def rossler(
 
     The series starts on the attractor, at a point that `key` chooses, or with `initial` as row 0.
 
-    >>> rossler(500).shape
-    (500, 3)
+    Examples:
+        >>> rossler(500).shape
+        (500, 3)
     """
-    length, dtype = as_size("length", length), as_dtype(dtype)
-    substeps, h = subdivide(as_positive("dt", dt), 0.01)
+    length, dtype = as_length(length, 3), as_dtype(dtype)
+    substeps, h = subdivide(as_positive_float("dt", dt), 0.01)
     skipped = math.ceil(300 / h) * (initial is None)
     with precise(a, b, c, initial, key) as working:
         start = as_start(initial, key, 3, 1, 1, working)
@@ -55,11 +56,13 @@ def lorenz96(
 
     The series starts on the attractor, at a point that `key` chooses, or with `initial` as row 0.
 
-    >>> lorenz96(500).shape
-    (500, 40)
+    Examples:
+        >>> lorenz96(500).shape
+        (500, 40)
     """
-    length, sites, dtype = as_size("length", length), as_size("sites", sites, 4), as_dtype(dtype)
-    substeps, h = subdivide(as_positive("dt", dt), 0.0025)
+    sites, dtype = as_size("sites", sites, 4), as_dtype(dtype)
+    length = as_length(length, sites, "`length` or `sites`")
+    substeps, h = subdivide(as_positive_float("dt", dt), 0.0025)
     skipped = math.ceil(30 / h) * (initial is None)
     with precise(forcing, initial, key) as working:
         parameters = as_parameters(working, dt=h, forcing=forcing)

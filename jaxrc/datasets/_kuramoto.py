@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Complex, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_size
-from ._host import as_positive
+from ._host import as_length, as_positive_float
 from ._orbit import as_start, deliver, orbit, precise, subdivide
 
 _MAX_STEP = 0.0625
@@ -36,15 +36,17 @@ def kuramoto_sivashinsky(
     The series starts on the attractor of fields with mean zero, at a point that `key` chooses, or
     with `initial` as row 0. Too few `points` to resolve the field are samples of a finer grid.
 
-    >>> kuramoto_sivashinsky(100, domain=22, points=32).shape
-    (100, 32)
+    Examples:
+        >>> kuramoto_sivashinsky(100, domain=22, points=32).shape
+        (100, 32)
     """
-    length, points, dtype = as_size("length", length), as_size("points", points, 4), as_dtype(dtype)
-    domain = as_positive("domain", domain)
-    substeps, h = subdivide(as_positive("dt", dt), _MAX_STEP)
+    points, dtype = as_size("points", points, 4), as_dtype(dtype)
+    domain = as_positive_float("domain", domain)
+    substeps, h = subdivide(as_positive_float("dt", dt), _MAX_STEP)
     skipped = math.ceil(_TRANSIENT / h) * (initial is None)
     finer = math.ceil(_RESOLVED * domain / (math.pi * points))
     grid = (finer + finer * points % 2) * points  # even, as `irfft` assumes
+    length = as_length(length, grid, "`length`, `points` or `domain`")
     with precise(initial, key) as working:
         modes = jnp.fft.rfft(as_start(initial, key, points, 0, 0.5, working)) * (grid / points)
         if initial is None:

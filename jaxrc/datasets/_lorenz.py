@@ -10,8 +10,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
-from .._checks import as_dtype, as_real, as_size
-from ._host import as_positive, generator
+from .._checks import as_dtype, as_real
+from ._host import as_length, as_positive_float, generator
 
 _MAX_STEP = 0.002
 _TRANSIENT = 40.0
@@ -34,10 +34,11 @@ def lorenz(
     The series starts on the attractor, at a point that `key` chooses. Given `initial`, it starts
     from that point instead, which is row 0.
 
-    >>> lorenz(500).shape
-    (500, 3)
+    Examples:
+        >>> lorenz(500).shape
+        (500, 3)
     """
-    length, dt, dtype = as_size("length", length), as_positive("dt", dt), as_dtype(dtype)
+    length, dt, dtype = as_length(length, 3), as_positive_float("dt", dt), as_dtype(dtype)
     if initial is None:
         start, skipped = generator(key).uniform(-10, 10, 3), math.ceil(_TRANSIENT / dt)
     else:

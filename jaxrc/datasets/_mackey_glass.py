@@ -10,8 +10,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import as_dtype, as_size
-from ._host import as_positive, generator
+from .._checks import as_dtype
+from .._memory import require_memory
+from ._host import as_length, as_positive_float, generator
 
 _MAX_STEP = 0.1
 _TRANSIENT = 1000.0
@@ -31,15 +32,17 @@ def mackey_glass(
     The series starts on the attractor, at a point that `key` chooses. Given `initial`, it starts
     from that constant history instead, which is row 0. It is chaotic from about `tau` = 17.
 
-    >>> mackey_glass(500).shape
-    (500, 1)
+    Examples:
+        >>> mackey_glass(500).shape
+        (500, 1)
     """
-    length, dtype = as_size("length", length), as_dtype(dtype)
-    tau, dt = as_positive("tau", tau), as_positive("dt", dt)
+    length, dtype = as_length(length, 1), as_dtype(dtype)
+    tau, dt = as_positive_float("tau", tau), as_positive_float("dt", dt)
+    require_memory(200 * tau / _MAX_STEP, f"A delay of {tau:g}", "lower `tau`")
     if initial is None:
         start, skipped = generator(key).uniform(0.5, 1.3), math.ceil(_TRANSIENT / dt)
     else:
-        start, skipped = as_positive("initial", initial), 0
+        start, skipped = as_positive_float("initial", initial), 0
     series = np.fromiter(islice(_samples(start, tau, dt), skipped, None), float, length)
     return jnp.asarray(series[:, None], dtype)
 

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import as_dtype, as_size
+from .._checks import as_dtype
+from ._host import as_length
 from ._orbit import as_parameters, as_start, deliver, orbit, precise
 
 _TRANSIENT = 1000
@@ -25,10 +26,11 @@ def henon(
 
     The series starts on the attractor, at a point that `key` chooses, or with `initial` as row 0.
 
-    >>> henon(500).shape
-    (500, 2)
+    Examples:
+        >>> henon(500).shape
+        (500, 2)
     """
-    length, dtype = as_size("length", length), as_dtype(dtype)
+    length, dtype = as_length(length, 2), as_dtype(dtype)
     with precise(a, b, initial, key) as working:
         start, skipped = as_start(initial, key, 2, 0, 0.1, working), _TRANSIENT * (initial is None)
         series = orbit(_henon, start, as_parameters(working, a=a, b=b), length, 1, skipped)
@@ -47,10 +49,11 @@ def logistic(
 
     The series starts on the attractor, at a point that `key` chooses, or with `initial` as row 0.
 
-    >>> logistic(500).shape
-    (500, 1)
+    Examples:
+        >>> logistic(500).shape
+        (500, 1)
     """
-    length, dtype = as_size("length", length), as_dtype(dtype)
+    length, dtype = as_length(length, 1), as_dtype(dtype)
     with precise(r, initial, key) as working:
         start = as_start(initial, key, 1, 0.3, 0.15, working)
         skipped = _TRANSIENT * (initial is None)

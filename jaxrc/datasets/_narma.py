@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_size
-from ._host import generator
+from ._host import as_length, generator
 
 # (a, b, c, d) of the recurrence. The first set has no fixed point much beyond order 10.
 _SHORT = (0.3, 0.05, 1.5, 0.1)
@@ -30,11 +30,12 @@ def narma(
     100 inputs are drawn again, so every row obeys the recurrence exactly, and the inputs are
     uniform except that such runs are missing.
 
-    >>> inputs, targets = narma(500)
-    >>> inputs.shape, targets.shape
-    ((500, 1), (500, 1))
+    Examples:
+        >>> inputs, targets = narma(500)
+        >>> inputs.shape, targets.shape
+        ((500, 1), (500, 1))
     """
-    length, order, dtype = as_size("length", length), as_size("order", order), as_dtype(dtype)
+    length, order, dtype = as_length(length, 2), as_size("order", order), as_dtype(dtype)
     if order > _MAX_ORDER:
         raise ValueError(f"`order` must be at most {_MAX_ORDER} to stay bounded, but is {order}.")
     a, b, c, d = _SHORT if order <= 10 else _LONG
