@@ -1,6 +1,6 @@
 site_name: jaxrc
 site_description: Reservoir computing in JAX. Train a large reservoir fast, then reduce it.
-# Pages are plain files, so the built site also opens from a disk.
+# Pages are plain files, so the built site also opens from a disk. Only its search needs a server.
 use_directory_urls: false
 watch: [jaxrc]
 

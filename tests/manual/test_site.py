@@ -53,6 +53,10 @@ def test_the_site(tmp_path):
         prose = html.unescape(re.sub(r"<(code|script|style)\b.*?</\1>", "", page, flags=re.DOTALL))
         left = re.findall(r"\| *---|\]\([\w./#-]+\)|`.{0,40}|^(?:[-*]|\d\.) .{0,40}", prose, re.M)
         assert not left, f"{name} shows raw Markdown"
+        assert "<blockquote>\n<blockquote>" not in page, f"{name} has `>>>` outside `Examples:`"
+        text = html.unescape(re.sub(r"<.*?>", "", page))
+        shapes = re.findall(r"\[(?:Array|ndarray), (?![\"']|\.\.\.|\w+\])[^]]*\*[^]]*\]", text)
+        assert not shapes, f"{name} shows a shape as arithmetic"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=label)
