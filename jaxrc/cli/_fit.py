@@ -1,93 +1,100 @@
-"""`jaxrc fit`: train a one-step forecaster, reduce it, and report on both models."""
+"""`jaxrc fit`: train a network, reduce it, and report on both models."""
 
-import os
-import timeit
+from argparse import Namespace
 
-import equinox as eqx
 import jax
 import numpy as np
 
-from .._atomic import check_writable
-from .._checks import as_dtype, as_series
+from .._checks import as_dtype
+from .._text import count
 from ..datasets import mackey_glass
-from ..metrics import nrmse
 from ..readouts import Ridge
 from ..reduction import reduce
 from ..storage import save
 from ..sweeps import Search
-from ..systems import ESN, Model, drive
 from ..training import fit
-from ._series import read_series
+from . import _figures
+from ._data import Data, for_fitting, open_table
+from ._models import compare, error_of, output_names, show_data
+from ._report import Report
+from ._table import Dialect, Table
 
+MIN_ROWS = 50
 _HELD_OUT = 0.2
 _BUDGET = 48
 _MIN_TOLERANCE = 1e-3
 
 
-def run_fit(
-    file: str | None, size: int, tolerance: float | None, seed: int, output: str | None
-) -> None:
+def run_fit(options: Namespace, report: Report) -> None:
     """Do the whole job. The test rows are used for nothing but the printed errors."""
-    if output is not None:
-        _check_output(output, file)
-    series = np.asarray(mackey_glass(10_000, dt=6.0)) if file is None else read_series(file)
-    inputs, targets = series[:-1], series[1:]
-    split = _leading_rows(len(inputs))
+    table = _generated(options) if options.file is None else open_table(options.file, options)
+    data = for_fitting(table, options, as_dtype(None))
+    inputs, targets = data.pairs()
+    assert targets is not None
+    _check_learnable(table, data)
+    split = len(inputs) - round(_HELD_OUT * len(inputs))
     training = inputs[:split], targets[:split]
-    weights_key, reduction_key = jax.random.split(jax.random.key(seed))
+    weights_key, reduction_key = jax.random.split(jax.random.key(options.seed))
 
-    _show("Device", f"{jax.devices()[0].device_kind}, {as_dtype(None)}")
-    _show("Series", f"{file or 'Mackey-Glass, generated'}, {len(series)} x {series.shape[1]}")
-    _show("Rows", f"{split} to train and validate, {len(inputs) - split} to test")
+    device, dtype = jax.devices()[0].device_kind, str(as_dtype(None))
+    report.show("Device", f"{device}, {dtype}", device=device, dtype=dtype)
+    show_data(report, table.path, data)
+    task = "next row" if data.ahead else "same row"
+    report.show("Task", f"predict the targets of the {task}", predicts=task)
+    tested = len(inputs) - split
+    report.show("Rows", f"{split} to train and validate, {tested} to test", test_rows=tested)
 
-    search = Search(*training, size, None, resolved=True)
+    report.progress(f"tuning {_BUDGET} networks of {count(options.size, 'neuron')}")
+    search = Search(*training, options.size, None, resolved=True)
     best, washout = search.run(weights_key, _BUDGET), search.washout
-    if tolerance is None:
-        tolerance = max(best.score / 10, _MIN_TOLERANCE)
-    chosen = best.settings | {"penalty": best.penalty, "tolerance": tolerance}
-    _show("Settings", ", ".join(f"{name} {value:.3g}" for name, value in chosen.items()))
+    chosen = best.settings | {"penalty": best.penalty}
+    if options.reduce:
+        usual = max(best.score / 10, _MIN_TOLERANCE)
+        chosen["tolerance"] = usual if options.tolerance is None else options.tolerance
+    text = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
+    report.show("Settings", text, settings=chosen | {"washout": washout})
 
+    report.progress("fitting the best")
     reservoir = search.build(key=best.key, **best.settings)
-    full = fit(reservoir, *training, readout=Ridge(best.penalty), washout=washout)
-    reduced = reduce(full, *training, tolerance=tolerance, washout=washout, key=reduction_key).model
+    models = {"full": fit(reservoir, *training, readout=Ridge(best.penalty), washout=washout)}
+    reduction = None
+    if options.reduce:
+        report.progress("reducing it")
+        settings = {"tolerance": chosen["tolerance"], "washout": washout, "key": reduction_key}
+        reduction = reduce(models["full"], *training, **settings)
+        models["reduced"] = reduction.model  # pyright: ignore[reportArgumentType]
+    kind, last = list(models.items())[-1]
+    if options.output is not None:
+        named = last.with_names(data.input_names, data.target_names) if data.named else last
+        save(options.output, named)
 
-    print(f"\n{'Model':<8}{'States':>8}{'Neurons':>9}{'Test NRMSE':>12}{'Time per step':>15}")
-    for name, model in (("full", full), ("reduced", reduced)):
-        assert isinstance(model, Model) and isinstance(model.reservoir, ESN)
-        print(
-            f"{name:<8}{model.state_size:>8}{model.reservoir.size:>9}"
-            f"{_error_from(split, model, inputs, targets):>12.4g}"
-            f"{1e6 * _seconds_per_step(model, inputs):>12.2f} us"
+    # Each model is driven by the rows before the test rows too.
+    tests = {name: model(inputs)[split:] for name, model in models.items()}
+    errors = {name: (models[name], error_of(own, targets[split:])) for name, own in tests.items()}
+    compare(report, inputs, "Test NRMSE", **errors)
+    report.write(options.output and f"\nSaved the {kind} model to {options.output}")
+    report.write(output=options.output)
+    if options.plot is not None:
+        title, names = f"The {kind} model on the test rows", output_names(last, data)
+        _figures.draw(options.plot, title, tests[kind], targets[split:], names, reduction)
+
+
+def _generated(options: Namespace) -> Table:
+    if options.inputs or options.targets:
+        raise ValueError("--inputs and --targets need a FILE, which goes before them.")
+    series = np.asarray(mackey_glass(10_000, dt=6.0), np.float64)
+    return Table("Mackey-Glass, generated", None, list(series.T), Dialect())
+
+
+def _check_learnable(table: Table, data: Data) -> None:
+    rows, channels = data.inputs.shape
+    if rows < MIN_ROWS:
+        hint = "; time must run down the rows" if channels > rows else ""
+        raise ValueError(
+            f"`{table.path}` has {rows} rows of {channels}, and needs at least {MIN_ROWS} "
+            f"rows{hint}."
         )
-    if output is not None:
-        save(output, reduced)
-        print(f"\nSaved the reduced model to {output}")
-
-
-def _check_output(output: str, file: str | None) -> None:
-    target = check_writable(output)
-    if file is not None and target.exists() and os.path.samefile(file, target):
-        raise ValueError(f"--output {output} is the input file; choose another path.")
-
-
-def _leading_rows(rows: int) -> int:
-    return rows - round(_HELD_OUT * rows)
-
-
-def _show(label: str, text: str) -> None:
-    print(f"{label:<10}{text}", flush=True)
-
-
-def _error_from(row: int, model: Model, inputs: np.ndarray, targets: np.ndarray) -> float:
-    """NRMSE from `row` on, the model having been driven by the rows before it."""
-    return float(nrmse(model(inputs)[row:], targets[row:]))
-
-
-def _seconds_per_step(model: Model, inputs: np.ndarray) -> float:
-    """Steps taken one after another, as in live use; the best of several runs, once compiled."""
-    series = as_series("inputs", np.resize(inputs, (5000, inputs.shape[1])), as_dtype(None))
-    run, state = eqx.filter_jit(drive), model.init_state()
-    times = timeit.repeat(
-        lambda: jax.block_until_ready(run(model, state, series, cut=False)), number=1
-    )
-    return min(times) / len(series)
+    if (data.inputs == data.inputs[0]).all():
+        raise ValueError(
+            f"Every row of the inputs in `{table.path}` is the same: there is nothing to forecast."
+        )

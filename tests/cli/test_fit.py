@@ -1,6 +1,8 @@
+import json
 import subprocess
 import sys
 
+import equinox as eqx
 import numpy as np
 import pytest
 
@@ -40,10 +42,42 @@ def test_the_report_describes_the_saved_model_and_test_rows_do_not_shape_it(
     assert error == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-3)
     assert error < 0.2
 
+    # The same numbers as a spreadsheet saves them, with the columns in another order.
+    rows = [f"day {k};{b!r};{a!r}".replace(".", ",") for k, (a, b) in enumerate(series.tolist())]
+    (tmp_path / "table.csv").write_text("\r\n".join(["when;$b$;a", *rows]), "utf-8-sig")
+    options = ["--targets", "A", "$b$", "--decimal", ",", "--size", "40", "--tolerance", "0.05"]
+    options += ["--output", str(tmp_path / "named"), "--plot", str(tmp_path / "fit.svg")]
+    assert main(["fit", str(tmp_path / "table.csv"), *options, "--json", "--quiet"]) == 0
+    printed, progress = capsys.readouterr()
+    facts, named = json.loads(printed), jaxrc.load(tmp_path / "named")
+    assert not progress and facts["reduced"]["test_nrmse"] == pytest.approx(error, rel=1e-3)
+    assert facts["columns"][0] == dict(
+        name="a", least=series[:, 0].min(), most=series[:, 0].max(), missing=0
+    )
+    assert eqx.tree_equal(named, model.with_names(["a", "$b$"], ["a", "$b$"]))
+    picture = (tmp_path / "fit.svg").read_text()
+    assert "<!-- $b$ -->" in picture and f"<!-- {states:.0f} state" in picture
+
     series[321:] = series[321:][::-1]
     other_report, other_saved = run(series)
     assert other_saved == saved
     assert other_report["reduced"][2] > error
+
+
+def test_other_targets_are_predicted_for_the_same_row(series, tmp_path, capsys, float32):
+    # The shapes of the test above, whose compiled programs then serve.
+    inputs = np.random.default_rng(0).normal(size=(400, 2))
+    targets = inputs @ [[1.0, 2], [-1, 1]]
+    targets[[5, 350], 0] = np.nan
+    np.save(tmp_path / "series.npy", np.hstack([targets, inputs]))
+    options = ["--inputs", "3,4", "--targets", "1", "2", "--size", "40", "--no-reduce", "--json"]
+    assert main(["fit", f"{tmp_path}/series.npy", *options, "--output", f"{tmp_path}/model"]) == 0
+    facts, model = json.loads(capsys.readouterr().out), jaxrc.load(tmp_path / "model")
+    assert facts["predicts"] == "same row" and "reduced" not in facts
+    assert (model.state_size, model.input_names, model.output_names) == (40, ("3", "4"), ("1", "2"))
+    errors, known = (np.delete(a[320:], 30, 0) for a in (model(inputs) - targets, targets))
+    error = np.sqrt(np.mean(errors**2 / known.var(axis=0)))
+    assert facts["full"]["test_nrmse"] == pytest.approx(error, rel=1e-2) and error < 0.01
 
 
 def test_a_generated_series_with_a_tolerance_that_nothing_meets(capsys):
@@ -51,7 +85,13 @@ def test_a_generated_series_with_a_tolerance_that_nothing_meets(capsys):
     printed, error = capsys.readouterr()
     assert "generated" in printed and "float64" in printed
     assert table(printed)["reduced"][:3] == table(printed)["full"][:3]
-    assert error.startswith("jaxrc: warning: No smaller model") and error.count("\n") == 1
+    *progress, warning = error.splitlines()
+    assert progress == [
+        "jaxrc: tuning 48 networks of 1 neuron",
+        "jaxrc: fitting the best",
+        "jaxrc: reducing it",
+    ]
+    assert warning.startswith("jaxrc: warning: No smaller model")
 
 
 @pytest.mark.parametrize(
@@ -74,7 +114,11 @@ def test_a_bad_output_stops_the_job_at_once(series, tmp_path, monkeypatch, capsy
 
 
 @pytest.mark.parametrize(
-    "option", ["--size=0", "--size=1.5", "--tolerance=-1", "--tolerance=nan", "--seed=-1"]
+    "option",
+    [
+        *("--size=0", "--size=1.5", "--tolerance=-1", "--tolerance=nan", "--seed=-1", "--skip=-1"),
+        *("--separator=ab", "--thousands=1", "--encoding=klingon", "--encoding=base64"),
+    ],
 )
 def test_bad_options(option, capsys):
     with pytest.raises(SystemExit, match="2"):

@@ -1,10 +1,11 @@
 import io
+import sys
 
 import numpy as np
 import pytest
 
 from jaxrc.cli import main
-from jaxrc.cli._series import read_series
+from tests.cli.reading import read
 
 TABLE = np.arange(120.0).reshape(60, 2) / 4
 TEXT = "".join(f"{a} {b}\n" for a, b in TABLE)
@@ -23,14 +24,16 @@ def npy(array):
         ("windows.txt", TEXT.replace("\n", "\r\n").replace(" ", "\t").encode("utf-8-sig"), TABLE),
         ("commented.dat", f"# x y\n#\n\n{TEXT}\n".encode(), TABLE),
         ("one_line.txt", TEXT.replace("\n", " ").encode(), TABLE.reshape(-1, 1)),
+        ("spaces.csv", TEXT.encode(), TABLE),
         ("table.NPY", npy(np.asfortranarray(TABLE, ">f4")), TABLE),
         ("bytes.npy", npy(np.arange(60, dtype=np.uint8)), np.arange(60.0)[:, None]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_good_files(tmp_path, name, content, expected):
+def test_good_files_need_no_extra(tmp_path, monkeypatch, name, content, expected):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
     (tmp_path / name).write_bytes(content)
-    np.testing.assert_array_equal(read_series(str(tmp_path / name)), expected, strict=True)
+    np.testing.assert_array_equal(read(tmp_path / name).inputs, expected, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -39,10 +42,12 @@ def test_good_files(tmp_path, name, content, expected):
         ("absent.txt", None, "No such file"),
         ("empty.txt", b"", "is empty"),
         ("header.txt", f"x y\n{TEXT}".encode(), "string 'x'"),
-        ("commas.csv", TEXT.replace(" ", ",").encode(), "between spaces or tabs"),
+        ("commas.txt", TEXT.replace(" ", ",").encode(), "between spaces or tabs"),
         ("ragged.txt", f"{TEXT}1\n".encode(), "from 2 to 1 at row 61"),
         ("wide_characters.txt", TEXT.encode("utf-16"), "UTF-8"),
-        ("gap.txt", f"{TEXT}1 nan\n".encode(), "nan at row 60, channel 1"),
+        ("gap.txt", f"{TEXT}1 nan\n".encode(), "no value in 1 row, from data row 61"),
+        ("infinite.txt", f"{TEXT}1 inf\n".encode(), "inf at row 60, channel 1"),
+        ("comments.txt", b"# x y\n", "is empty"),
         ("spreadsheet.txt", f"{TEXT}#N/A 1\n{TEXT}".encode(), "'#N/A'"),
         ("short.txt", b"1 2 3", "at least 50 rows"),
         ("constant.txt", b"7\n" * 60, "nothing to forecast"),

@@ -1,0 +1,149 @@
+"""Finding a table's columns, and reading their cells as numbers."""
+
+import datetime
+import itertools
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from .._text import count
+from ._table import Column, Dialect, Table
+
+_CHOOSE = "name the columns to use with --inputs and --targets"
+_MOST_NAMED = 20
+
+
+def name_of(table: Table, place: int) -> str:
+    """A column's name, or its number from 1 if it has none."""
+    return table.header[place] if table.header and table.header[place] else str(place + 1)
+
+
+def matches(table: Table, name: str) -> list[int]:
+    """The columns of that name, or else of that name in another case, or else of that number."""
+    header = table.header or ()
+    numbers = [str(place + 1) for place in range(len(table.columns))]
+    for names, wanted in ((header, name), (map(_plain, header), _plain(name)), (numbers, name)):
+        if name and (found := [place for place, own in enumerate(names) if own == wanted]):
+            return found
+    return []
+
+
+def find(table: Table, names: Iterable[str], source: str) -> list[int]:
+    """The columns that `source` asks for. A name that no column has may list several by commas."""
+    places = []
+    for given in names:
+        parts = given.split(",")
+        listed = not matches(table, given) and all(matches(table, part) for part in parts)
+        for name in parts if listed else [given]:
+            if len(found := matches(table, name)) != 1:
+                raise ValueError(
+                    f"`{table.path}` has {count(len(found), 'column') if found else 'no column'} "
+                    f"named {name!r}, which {source} asks for. {_listing(table)}"
+                )
+            if found[0] in places:
+                raise ValueError(f"{source} asks twice for the column {name!r}.")
+            places += found
+    return places
+
+
+def usable(table: Table) -> list[int]:
+    """Every column but those that are empty or hold ISO dates, of which it warns."""
+    places = []
+    for place, column in enumerate(table.columns):
+        named = table.header is None or table.header[place]
+        if kind := "is empty" if is_empty(column) else _dates(column) and "holds dates":
+            if named or not is_empty(column):
+                message = f"Left out the column {name_of(table, place)!r}, which {kind}."
+                warnings.warn(message, stacklevel=1)
+        elif not named:
+            raise ValueError(
+                f"Column {place + 1} of `{table.path}` has no name. If it is an index, {_CHOOSE}. "
+                + _listing(table)
+            )
+        else:
+            places.append(place)
+    if not places:
+        raise ValueError(f"`{table.path}` has no column of numbers. {_listing(table)}")
+    return places
+
+
+def is_empty(column: Column) -> bool:
+    return not isinstance(column, np.ndarray) and not any(column)
+
+
+def warn_if_backwards(table: Table) -> None:
+    """Warn of ISO dates that are not in order, since the rows are taken as they stand."""
+    for place, column in enumerate(table.columns):
+        dates = _dates(column)
+        if (falls := sum(b < a for a, b in itertools.pairwise(dates))) > 0:
+            warnings.warn(
+                f"The dates in {name_of(table, place)!r} go back in time at {count(falls, 'row')}. "
+                "Rows are taken in the file's order: sort it, oldest first.",
+                stacklevel=1,
+            )
+
+
+def numbers(table: Table, place: int) -> Float[np.ndarray, " time"]:
+    """A column in float64, with NaN where a cell is empty, NaN or marked as missing."""
+    column, dialect = table.columns[place], table.dialect
+    numeral = _numeral(dialect)
+    marks = str.maketrans({dialect.thousands or "_": None, dialect.decimal: "."})
+    if isinstance(column, np.ndarray):
+        values = column
+    else:
+        cells = {"", "nan", "NaN", "NAN", *dialect.missing}
+        if odd := [cell for cell in column if cell not in cells and not numeral.fullmatch(cell)]:
+            raise ValueError(_not_numbers(table, place, odd))
+        values = np.array([np.nan if c in cells else float(c.translate(marks)) for c in column])
+    markers = [float(m.translate(marks)) for m in dialect.missing if numeral.fullmatch(m)]
+    return np.where(np.isin(values, markers), np.nan, values)
+
+
+def _numeral(dialect: Dialect) -> re.Pattern[str]:
+    point, whole = re.escape(dialect.decimal), r"\d+"
+    if dialect.thousands is not None:
+        whole = rf"(\d+|[1-9]\d{{0,2}}({re.escape(dialect.thousands)}\d{{3}})+)"
+    return re.compile(rf"[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?")
+
+
+def _not_numbers(table: Table, place: int, odd: list[str]) -> str:
+    row, kinds = list(table.columns[place]).index(odd[0]) + 1, list(dict.fromkeys(odd))
+    return (
+        f"The column {name_of(table, place)!r:.80} of `{table.path}` has "
+        f"{count(len(odd), 'cell')} that cannot be read as a number, from data row {row}: "
+        f"{', '.join(f'{cell!r:.40}' for cell in kinds[:3])}{' and others' * (len(kinds) > 3)}. "
+        f"If it is not data, {_CHOOSE}. Otherwise pass --decimal or --thousands for its marks, "
+        "--missing for each text or number that stands for no value, --separator if the row was "
+        "not split, or --skip N or --footer N for lines that are not the table's."
+    )
+
+
+def _listing(table: Table) -> str:
+    if table.header is None:
+        return f"It has no header, so its columns go by number, from 1 to {len(table.columns)}."
+    names = ", ".join(f"{name!r:.80}" for name in table.header[:_MOST_NAMED] if name)
+    return (
+        f"Its header has {names or 'no names'}{' and more' * (len(table.header) > _MOST_NAMED)}; "
+        "a column also goes by its number, from 1. If that is not the header, pass --skip N, "
+        "--separator or --encoding."
+    )
+
+
+def _plain(name: str) -> str:
+    # An apostrophe is how a spreadsheet, and our own writer, keep a name from being a formula.
+    return " ".join(name.casefold().split()).lstrip("'")
+
+
+def _dates(column: Column) -> Sequence[datetime.datetime]:
+    """The column's dates, if it holds ISO dates alone. 20240131 counts as a number."""
+    if isinstance(column, np.ndarray):
+        return []
+    try:
+        cells = (cell if cell[4:5] == "-" else "" for cell in column if cell)
+        dates = [datetime.datetime.fromisoformat(cell) for cell in cells]
+    except ValueError:
+        return []
+    return [date if date.tzinfo else date.replace(tzinfo=datetime.UTC) for date in dates]

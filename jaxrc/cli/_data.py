@@ -1,0 +1,163 @@
+"""From a file and the options to a model's inputs and targets."""
+
+import warnings
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from .._checks import check_values
+from .._text import count
+from ..systems import AbstractSystem, system_dtype
+from ._columns import find, is_empty, matches, name_of, numbers, usable, warn_if_backwards
+from ._table import Dialect, Table, read_table
+
+Series = Float[np.ndarray, "time channels"]
+
+
+class Data(NamedTuple):
+    """Columns of a file, row for row. Inputs have no gaps, and targets have NaN in theirs."""
+
+    inputs: Series
+    targets: Series | None
+    input_names: tuple[str, ...]
+    target_names: tuple[str, ...]
+    ahead: bool
+    """Whether the targets are the first inputs, and so are predicted a row ahead."""
+    named: bool
+    """Whether the names are worth saving: the file has a header, or only a part of it is used."""
+    columns: list[dict[str, Any]]
+    """Each column's name, range and count of gaps, by which a user can see a misreading."""
+
+    def pairs(self) -> tuple[Series, Series | None]:
+        """Each row of the inputs, with the row that should be predicted from it."""
+        if self.ahead and self.targets is not None:
+            return self.inputs[:-1], self.targets[1:]
+        return self.inputs, self.targets
+
+
+def open_table(path: str, options: Namespace) -> Table:
+    table = read_table(path, Dialect(*(getattr(options, name) for name in Dialect._fields)))
+    warn_if_backwards(table)
+    return table
+
+
+def for_fitting(table: Table, options: Namespace, dtype: np.dtype) -> Data:
+    """Either list of columns stands in for the other, and every usable column for both."""
+    inputs = find(table, options.inputs or (), "--inputs")
+    targets = find(table, options.targets or (), "--targets") or inputs or usable(table)
+    if not inputs or set(targets) <= set(inputs):
+        inputs = targets + [place for place in inputs if place not in targets]
+    return gather(table, inputs, targets, options.gaps, dtype)
+
+
+def for_model(table: Table, options: Namespace, model: AbstractSystem, scored: bool = True) -> Data:
+    """The columns that a saved model takes, and if `scored` any that hold its targets."""
+    if options.inputs:
+        inputs = find(table, options.inputs, "--inputs")
+    else:
+        inputs = by_names(table, getattr(model, "input_names", None), model.input_size)
+    require_columns(table, inputs, model.input_size, "input", "--inputs")
+    targets = []
+    if scored and options.targets:
+        targets = find(table, options.targets, "--targets")
+        require_columns(table, targets, model.output_size, "output", "--targets")
+    elif scored and is_forecaster(model):
+        targets = inputs[: model.output_size]
+    elif scored:
+        found = [matches(table, name) for name in getattr(model, "output_names", None) or ()]
+        if all(len(own) == 1 and not is_empty(table.columns[own[0]]) for own in found):
+            targets = [own[0] for own in found]
+            targets = [] if set(targets) & set(inputs) else targets
+    return gather(table, inputs, targets, options.gaps, system_dtype(model))
+
+
+def is_forecaster(model: AbstractSystem) -> bool | None:
+    """Whether the model's outputs are its first inputs, or `None` if it has no names to tell by."""
+    inputs, outputs = getattr(model, "input_names", None), getattr(model, "output_names", None)
+    return None if inputs is None or outputs is None else inputs[: len(outputs)] == outputs
+
+
+def by_names(table: Table, names: Sequence[str] | None, size: int) -> list[int]:
+    """The columns of a model's `names`. Where either side has no names, all of them in order."""
+    if names is None:
+        return usable(table)
+    if table.header is None and not all(matches(table, name) for name in names):
+        if len(places := usable(table)) == size > 1:
+            warnings.warn(
+                f"`{table.path}` has no header, so its columns are taken as {list(names)}.",
+                stacklevel=1,
+            )
+        return places
+    return find(table, names, "the model")
+
+
+def require_columns(table: Table, places: list[int], size: int, what: str, option: str) -> None:
+    if len(places) != size:
+        raise ValueError(
+            f"The model has {count(size, what)}, but `{table.path}` gives "
+            f"{count(len(places), 'column')}. Name them in the model's order with {option}."
+        )
+
+
+def gather(
+    table: Table, inputs: list[int], targets: list[int], gaps: str | None, dtype: np.dtype
+) -> Data:
+    """Read the columns at those places, and deal with the gaps in the inputs."""
+    places = list(dict.fromkeys(inputs + targets))
+    names = {place: name_of(table, place) for place in places}
+    ahead = bool(targets) and inputs[: len(targets)] == targets
+    if not ahead and (both := [names[place] for place in targets if place in inputs]):
+        raise ValueError(
+            f"{both[0]!r} is among both the inputs and the targets. To forecast the next row, "
+            "every target must be an input, and come first; to predict the same row, none may be."
+        )
+    if len(set(names.values())) < len(names):
+        find(table, names.values(), "the command")
+    values = np.stack([numbers(table, place) for place in places], axis=1)
+    check_values(table.path, values, dtype, missing=True)
+    columns = [_describe(table, *pair) for pair in zip(names.values(), values.T, strict=True)]
+    values = values[_kept_rows(table, values[:, : len(inputs)], columns, gaps)]
+    whole = inputs == targets == list(range(len(table.columns)))
+    return Data(
+        _held(values[:, : len(inputs)]),
+        values[:, [places.index(place) for place in targets]] if targets else None,
+        tuple(names[place] for place in inputs),
+        tuple(names[place] for place in targets),
+        ahead,
+        table.header is not None or not whole,
+        columns,
+    )
+
+
+def _describe(table: Table, name: str, values: Float[np.ndarray, " time"]) -> dict[str, Any]:
+    if not len(known := values[~np.isnan(values)]):
+        raise ValueError(f"The column {name!r} of `{table.path}` has no values.")
+    missing = len(values) - len(known)
+    return {"name": name, "least": known.min(), "most": known.max(), "missing": missing}
+
+
+def _kept_rows(
+    table: Table, inputs: Series, columns: list[dict[str, Any]], gaps: str | None
+) -> Any:
+    absent = np.isnan(inputs)
+    if not absent.any() or gaps == "hold":
+        return slice(None)
+    if gaps is None or absent.any(axis=1).all():
+        row, place = np.argwhere(absent)[0]
+        raise ValueError(
+            f"The column {columns[place]['name']!r} of `{table.path}` has no value in "
+            f"{count(columns[place]['missing'], 'row')}, from data row {row + 1}. Pass --gaps hold "
+            f"to repeat the last value{', --gaps drop to leave such rows out' * (gaps is None)}, "
+            "or name other columns with --inputs and --targets."
+        )
+    return ~absent.any(axis=1)
+
+
+def _held(series: Series) -> Series:
+    """Each gap filled with the value before it, or at the start with the first one."""
+    known = ~np.isnan(series)
+    rows = np.where(known, np.arange(len(series))[:, None], known.argmax(axis=0))
+    return np.take_along_axis(series, np.maximum.accumulate(rows), axis=0)

@@ -1,0 +1,100 @@
+"""Opening a saved model, and measuring one for a report."""
+
+import contextlib
+import timeit
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from .._checks import as_series
+from ..metrics import nrmse
+from ..storage import load
+from ..systems import ESN, AbstractSystem, drive, system_dtype
+from ..systems._model import check_fitted
+from ..training import Classifier
+from ._data import Data, Series
+from ._report import Report
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[Any]:
+    """What the file holds, with float64 switched on if that needs it."""
+    with jax.enable_x64(True):
+        saved = load(path)
+    arrays = filter(eqx.is_inexact_array, jax.tree.leaves(saved))
+    wide = any(jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype for array in arrays)
+    with jax.enable_x64(True) if wide else contextlib.nullcontext():
+        yield saved if wide else load(path)
+
+
+def as_system(saved: Any, path: str) -> AbstractSystem:
+    """`saved`, if it is one working system."""
+    if isinstance(saved, Classifier):
+        raise ValueError(f"`{path}` holds a classifier, which only `predict` and `info` take.")
+    if shape := saved._stack_shape():
+        raise ValueError(f"`{path}` holds a stack of models of shape {shape}; save one member.")
+    check_fitted(saved, path)
+    return saved
+
+
+def output_names(model: AbstractSystem, data: Data) -> tuple[str, ...]:
+    usual = tuple(f"output {place + 1}" for place in range(model.output_size))
+    names = getattr(model, "output_names", None) or data.target_names or usual
+    return tuple(f"column {name}" if name.isdigit() else name for name in names)
+
+
+def neurons(model: AbstractSystem) -> int | None:
+    """How many activations a step evaluates, if the model is an echo state network."""
+    reservoir = getattr(model, "reservoir", model)
+    return reservoir.size if isinstance(reservoir, ESN) else None
+
+
+def error_of(predicted: Any, targets: Series) -> float:
+    """NRMSE, or NaN if no row has all its targets."""
+    scored = not np.isnan(targets).any(axis=1).all()
+    return float(nrmse(predicted, targets)) if scored else np.nan
+
+
+def show_data(report: Report, path: str, data: Data) -> None:
+    """Which columns are used, and for what."""
+    rows, names = len(data.inputs), (data.input_names, data.target_names)
+    facts = {"input_names": names[0], "target_names": names[1], "columns": data.columns}
+    report.show("Series", f"{path}, {rows} x {len(data.columns)}", file=path, rows=rows, **facts)
+    for column in data.columns if data.named else ():
+        roles = [
+            r for r, own in zip(("input", "target"), names, strict=True) if column["name"] in own
+        ]
+        report.show(
+            "Column",
+            f"{column['name']} ({' and '.join(roles)}): {column['least']:g} to {column['most']:g}"
+            + f", {column['missing']} missing" * bool(column["missing"]),
+        )
+
+
+def compare(
+    report: Report, inputs: Series, measure: str, **models: tuple[AbstractSystem, Any]
+) -> None:
+    """A table of the models' sizes and speeds, with the figure that `measure` names."""
+    width = len(measure) + 2
+    lines = [f"\n{'Model':<8}{'States':>8}{'Neurons':>9}{measure:>{width}}{'Time per step':>15}"]
+    facts = {}
+    for name, (model, error) in models.items():
+        states, size, seconds = model.state_size, neurons(model), _seconds_per_step(model, inputs)
+        figures = f"{float(error):>{width}.4g}{1e6 * seconds:>12.2f} us"
+        lines.append(f"{name:<8}{states:>8}{size or '-':>9}{figures}")
+        facts[name] = {"states": states, "neurons": size, "seconds_per_step": seconds}
+        facts[name][measure.lower().replace(" ", "_")] = float(error)
+    report.write("\n".join(lines), **facts)
+
+
+def _seconds_per_step(model: AbstractSystem, inputs: Series) -> float:
+    """Steps taken one after another, as in live use; the best of several runs, once compiled."""
+    series = as_series("inputs", np.resize(inputs, (5000, inputs.shape[1])), system_dtype(model))
+    run, state = eqx.filter_jit(drive), model.init_state()
+    times = timeit.repeat(
+        lambda: jax.block_until_ready(run(model, state, series, cut=False)), number=1
+    )
+    return min(times) / len(series)
