@@ -21,7 +21,7 @@ class Choices(NamedTuple):
     """Up to this many links in a row, a sparse product always gathers."""
     link_cost: int
     """Beyond that, how many entries of a dense product cost as much as one gathered link."""
-    precision: lax.Precision
+    precision: lax.Precision | None
     """What a product must ask for to keep every bit of its factors."""
     members: int
     """How many members of a sweep one device runs at once, memory allowing."""
@@ -36,7 +36,8 @@ CPU = Choices(
     gathered_links=0,
     link_cost=6,
     # A CPU never rounds factors, and asking it not to slows JAX 0.12's small products tenfold.
-    precision=lax.Precision.DEFAULT,
+    # `None` follows `jax.default_matmul_precision`, by which an export to an accelerator asks.
+    precision=None,
     members=16,
     side_by_side=False,
 )
