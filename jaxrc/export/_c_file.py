@@ -95,8 +95,8 @@ def to_c(system: AbstractSystem, *, name: str = "model") -> str:
 
     Args:
         system: A full or reduced ESN or linear system, bare or in a `Model` with a linear readout;
-            or these joined by `Chain`, `Concat` and `Feedback`, with `Identity` and `Squares`.
-            Anything else raises a `TypeError` that names the part.
+            or these joined by `Chain`, `Concat` and `Feedback`, with `Identity`, `Squares` and
+            `RandomFeatures`. Anything else raises a `TypeError` that names the part.
         name: What stands for "model" in every identifier: letters, digits and single underscores.
     """
     _check_name(name)

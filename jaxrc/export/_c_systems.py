@@ -22,6 +22,7 @@ from ..systems import (
     LinearSystem,
     Model,
     Noisy,
+    RandomFeatures,
     Scaling,
     Squares,
 )
@@ -29,7 +30,7 @@ from ..systems._model import check_fitted
 from ._c_products import add_product
 from ._c_program import Program, Span
 
-# Expressions of `v`. `{f}` marks single precision. Each passes NaN on, and none gives it anew.
+# Expressions of `v`. `{f}` marks single precision. NaN passes through each, as in JAX.
 _ACTIVATIONS: dict[str, tuple[Any, str]] = {
     "cos": (jnp.cos, "cos{f}(v)"),
     "elu": (jax.nn.elu, "v > 0 ? v : expm1{f}(v)"),
@@ -113,7 +114,14 @@ def _network(program: Program, network: ESN, place: Place, u: Span) -> Span:
     return program.assign(x, f"(1 - {leak}) * {x.entry} + {leak} * {update.entry}")
 
 
-def _activation(program: Program, network: ESN, place: Place) -> str:
+def _features(program: Program, layer: RandomFeatures, place: Place, u: Span) -> Span:
+    program.note("y = activation(weights u + bias)")
+    y = program.fill("bias", layer.bias, layer.output_size)
+    add_product(program, "weights", y, layer.weights, u)
+    return program.assign(y, f"{_activation(program, layer, place)}({y.entry})")
+
+
+def _activation(program: Program, network: ESN | RandomFeatures, place: Place) -> str:
     for name, (function, expression) in _ACTIVATIONS.items():
         if function is network.activation:
             body = expression.format(f=program.suffix)
@@ -207,6 +215,7 @@ _WRITERS: dict[type, Callable[[Program, Any, Place, Span], Span]] = {
     Model: _model,
     Noisy: lambda program, noisy, at, u: write_step(program, noisy.system, at.inner("system"), u),
     ProjectedSystem: _projected,
+    RandomFeatures: _features,
     Scaling: _scaling,
     Squares: _squares,
 }

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._checks import USE_FLOAT64, require_host
 from ..reduction import Reduction
-from ..systems import check_system, system_dtype
-from ..systems._model import check_fitted
+from ..systems import system_dtype
+from ..systems._model import check_working
 from ..training import Classifier
 
 
@@ -19,16 +19,14 @@ def check_exportable(function: str, system: Any, bad: Callable[[Any], Any]) -> n
     """The precision of `system`, once it is known to be one sound system without `bad` numbers."""
     if isinstance(system, Reduction | Classifier):
         raise TypeError(f"`system` is a {type(system).__name__}, not a system; pass its `.model`.")
-    check_system("system", system)
+    check_working("system", system)
     require_host(f"export.{function}", "", system, jnp.zeros(1))
-    check_fitted(system, "system")
-    dtype = system_dtype(system)
     for path, leaf in jax.tree.leaves_with_path(system):
         if not eqx.is_inexact_array(leaf):
             continue
         name, values = f"system{jax.tree_util.keystr(path)}", np.asarray(leaf)
-        if isinstance(leaf, jax.Array) and jnp.finfo(leaf.dtype).bits > 8 * dtype.itemsize:
+        if isinstance(leaf, jax.Array) and jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
             raise ValueError(f"`{name}` is float64, which JAX has switched off; {USE_FLOAT64}.")
         if (faulty := bad(values)).any():
             raise ValueError(f"`{name}` holds {values[faulty][0]}, expected finite weights.")
-    return dtype
+    return system_dtype(system)

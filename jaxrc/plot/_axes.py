@@ -54,6 +54,12 @@ def log_along_y(ax: Axes, values: Any) -> None:
         ax.set_yscale("log", nonpositive="mask")
 
 
+def spans_decades(values: np.ndarray) -> bool:
+    """Whether the finite values are all positive, and far enough apart for a logarithmic scale."""
+    sound = values[np.isfinite(values)]
+    return bool(len(sound)) and 0 < sound.min() < sound.max() / 10
+
+
 def name_line(line: Line2D, name: Any) -> None:
     """Give a line a name that `show_legend` shows as it is."""
     if name is not None:

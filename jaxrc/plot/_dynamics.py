@@ -12,13 +12,14 @@ from matplotlib.axes import Axes
 from .._checks import as_dtype, require_host
 from .._memory import require_memory
 from ..analysis._forgetting import EchoStateTest, Forgetting
-from ..analysis._runs import as_inputs, flatten
+from ..analysis._runs import flatten
 from ..operators._build import as_operator
 from ..operators._matrix import as_dense
 from ..reduction import Reduction
-from ..systems import ESN, AbstractSystem, LinearSystem, Model, check_system
+from ..systems import ESN, AbstractSystem, LinearSystem, Model
+from ..systems._base import as_inputs
 from ..systems._exact import exact_form
-from ..systems._model import check_fitted
+from ..systems._model import check_working
 from ._axes import GUIDE, as_axes, as_curve, count_along_x, log_along_y, name_line, show_legend
 
 
@@ -109,13 +110,12 @@ def eigenvalues(
 
 def _matrix(source: Any, inputs: Any) -> Float[np.ndarray, "size size"]:
     if inputs is not None:
-        check_system("source", source)
-        check_fitted(source, "source")
+        check_working("source", source)
         inputs, size = as_inputs(source, inputs), source.state_size
         require_memory(32 * size**2, f"The derivative of {size:,} states", "reduce `source` first")
         return np.asarray(_last_derivative(source, inputs), float)
     if isinstance(source, AbstractSystem):
-        check_system("source", source)
+        check_working("source", source)
         part = exact_form(source.reservoir if isinstance(source, Model) else source)
         if not (type(part) is LinearSystem or (type(part) is ESN and part.E is None)):
             raise TypeError(

@@ -11,6 +11,9 @@ from .._checks import as_names, require_host, shape_series
 from .._text import label as one_line
 from ._axes import GUIDE, PLAIN, as_axes, count_along_x, name_line, show_legend
 
+# With more channels the colours repeat, and a legend could not tell them apart.
+_COLOURS = 10
+
 
 def forecast(
     predicted: Any,
@@ -63,7 +66,7 @@ def forecast(
         colour = lines[0].get_color()
         if titles:
             ax.set_ylabel(one_line(titles[0]), **PLAIN)
-    else:
+    elif channels <= _COLOURS:
         for channel, line in enumerate(lines):
             name_line(line, titles[channel] if titles else f"channel {channel}")
     if behind:

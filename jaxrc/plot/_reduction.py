@@ -14,9 +14,18 @@ from ..reduction import Reduction
 from ..sweeps._scores import Scores
 from ..systems import ESN, AbstractSystem, Model
 from ..systems._exact import exact_form
-from ._axes import GUIDE, as_axes, as_curve, count_along_x, log_along_y, name_line, show_legend
+from ._axes import (
+    GUIDE,
+    as_axes,
+    as_curve,
+    count_along_x,
+    log_along_y,
+    name_line,
+    show_legend,
+    spans_decades,
+)
 
-_MOST_POINTS = 10
+_MOST_POINTS = 5
 
 
 def singular_values(
@@ -65,7 +74,7 @@ def error_against_size(
     Args:
         source: One of three things. A `Reduction` or a list of them gives the measured errors and
             the baseline; with a `horizon` the valid times; and if nothing was measured, the proved
-            bounds. The result of `Sweep.reduce` gives each of its best 10 points as the mean over
+            bounds. The result of `Sweep.reduce` gives each of its best 5 points as the mean over
             seeds, within their range. A dictionary from sizes to errors gives those.
         size: What is counted. Only reduced networks have neurons.
         label: The curve's name in the legend. For a sweep, it precedes each point's.
@@ -76,6 +85,8 @@ def error_against_size(
     title, baseline = "Error", None
     if isinstance(source, Scores):
         title, curves = "Score", _from_sweep(source, size, label)
+        if len(curves) < len(source._grid):
+            title += f", for the best {len(curves)} of {len(source._grid):,} points"
     elif isinstance(source, Mapping):
         sizes = [as_size("source", key, 0) for key in source]
         errors = as_curve("source", list(source.values()), "{8: 0.1, 16: 0.02}.values()")
@@ -90,8 +101,8 @@ def error_against_size(
         _draw(ax, name, np.sort(sizes), errors[:, np.argsort(sizes, kind="stable")])
     if baseline:
         ax.axhline(baseline, **GUIDE, label="full model")
-    if "valid" not in title.lower() and not any((errors < 0).any() for *_, errors in curves):
-        log_along_y(ax, np.concatenate([errors.ravel() for *_, errors in curves]))
+    if spans_decades(np.concatenate([errors.ravel() for *_, errors in curves])):
+        ax.set_yscale("log")
     count_along_x(ax, size.capitalize())
     ax.set_ylabel(title)
     show_legend(ax)
@@ -121,7 +132,7 @@ def _from_sweep(scores: Scores, size: str, label: str | None) -> list[tuple[Any,
             "against states."
         )
     curves = []
-    for point in np.sort(scores._ranking()[0][:_MOST_POINTS]):
+    for point in scores._ranking()[0][:_MOST_POINTS]:
         settings = [f"{one_line(n)}={one_line(v)}" for n, v in scores._grid.point(point).items()]
         name = ", ".join(settings if label is None else [one_line(label), *settings])
         curves.append((name or None, scores.axes["order"], scores._by_point()[point]))

@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm, Normalize
 
 from .._text import label as one_line
 from ..sweeps._scores import Scores
-from ._axes import PLAIN, as_axes
+from ._axes import PLAIN, as_axes, spans_decades
 
 _MOST_TICKS = 12
 _MARK: dict[str, Any] = {"linestyle": "", "markeredgecolor": "black"}
@@ -38,7 +38,10 @@ def sweep(
     x, y = _choose_axes(result, x, y)
     cells, failed, best = _cells(result, x, y)
     sound = cells[np.isfinite(cells)]
-    wide = len(sound) and 0 < 10 * sound.min() < sound.max()
+    norm = Normalize()
+    if spans_decades(sound):
+        # A member that nearly diverged would leave all others one colour.
+        norm = LogNorm(sound.min(), min(sound.max(), 100 * np.quantile(sound, 0.5, method="lower")))
 
     ax, rows, columns = as_axes(ax), *cells.shape
     mesh = ax.pcolormesh(
@@ -46,10 +49,11 @@ def sweep(
         np.arange(rows + 1) - 0.5,
         np.ma.masked_invalid(cells),
         cmap=matplotlib.colormaps["viridis_r"].with_extremes(bad="0.85"),
-        norm=LogNorm() if wide else Normalize(),
+        norm=norm,
     )
     if len(sound):
-        ax.figure.colorbar(mesh, ax=ax, label="Score (lower is better)")
+        extend = "max" if sound.max() > mesh.norm.vmax else "neither"
+        ax.figure.colorbar(mesh, ax=ax, label="Score (lower is better)", extend=extend)
         ax.plot(*best[::-1], marker="*", markersize=14, color="white", label="best", **_MARK)
     if failed.any():
         where = np.nonzero(failed)[::-1]

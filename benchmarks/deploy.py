@@ -1,0 +1,118 @@
+"""Write a network and its reduction in C, and print their size, error and time per step.
+
+python benchmarks/deploy.py
+python benchmarks/deploy.py --cross "arm-none-eabi-gcc -mcpu=cortex-m4 -mfloat-abi=hard -Os"
+"""
+
+import argparse
+import ctypes
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from _harness import at_least, describe_cpu, figure, print_table, repeat
+
+import jaxrc
+
+TRAIN, TEST, WASHOUT = 4000, 10_000, 200
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
+# In a file of its own, so that each step is a call, as it is in firmware.
+LOOP = """
+#define MODEL_HEADER_ONLY
+#include "model.c"
+const long ram = sizeof(model_state);
+void run(const model_real *inputs, model_real *outputs, int steps)
+{
+    static model_state state;
+    model_reset(&state);
+    for (int t = 0; t < steps; ++t)
+        model_step(&state, inputs + t * MODEL_INPUTS, outputs + t * MODEL_OUTPUTS);
+}
+"""
+
+
+def object_kilobytes(compiler: str, folder: Path) -> str:
+    subprocess.run([*shlex.split(compiler), *STRICT, "-c", "model.c"], cwd=folder, check=True)
+    return f"{(folder / 'model.o').stat().st_size / 1000:.1f}"
+
+
+def measure(
+    model: jaxrc.Model, inputs: np.ndarray, exact: np.ndarray, options: argparse.Namespace
+) -> dict[str, str]:
+    """One row of the table. `exact` holds the outputs of the same weights in float64."""
+    outputs, row = np.empty(exact.shape, inputs.dtype), {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "model.c").write_text(jaxrc.export.to_c(model))
+        (folder / "loop.c").write_text(LOOP)
+        row["object, KB"] = object_kilobytes(options.cc, folder)
+        if options.cross:
+            row["cross object, KB"] = object_kilobytes(options.cross, folder)
+        link = ["-shared", "-fPIC", "model.c", "loop.c", "-lm", "-o", "model.so"]
+        subprocess.run([*shlex.split(options.cc), *STRICT, *link], cwd=folder, check=True)
+        library = ctypes.CDLL(str(folder / "model.so"))
+    row["RAM, bytes"] = f"{ctypes.c_long.in_dll(library, 'ram').value:,}"
+
+    start, series = jaxrc.export.init_state(model).call(), jnp.asarray(inputs)
+    run, step = (jax.jit(write(model).call) for write in (jaxrc.export.run, jaxrc.export.step))
+
+    def by_steps() -> jax.Array:
+        state = start
+        for u in inputs:
+            state, _ = step(state, u)
+        return state
+
+    calls = {
+        "C": lambda: library.run(inputs.ctypes, outputs.ctypes, len(inputs)),
+        "JAX run": lambda: run(start, series),
+        "JAX step from Python": by_steps,
+    }
+    seconds = {name: repeat(call, 5, options.patience)[1].best for name, call in calls.items()}
+    own = np.asarray(model(inputs))
+    pairs = {"C to JAX": (outputs, own), "C to float64": (outputs, exact)}
+    for name, (a, b) in (pairs | {"JAX to float64": (own, exact)}).items():
+        row[name] = f"{np.abs(a - b).max():.1e}"
+    return row | {f"{name}, µs": figure(1e6 * s / len(inputs)) for name, s in seconds.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
+    parser.add_argument("--size", type=at_least(2), default=1000, help="neurons of the full model")
+    parser.add_argument("--states", type=at_least(1), default=32)
+    parser.add_argument("--neurons", type=at_least(1), default=96)
+    parser.add_argument("--penalty", type=float, default=1e-4)
+    parser.add_argument("--cc", default="cc -O2", help="the compiler, with its flags")
+    parser.add_argument("--cross", help="another, whose object file is only measured")
+    parser.add_argument("--patience", type=float, default=5, help="seconds for each timing")
+    options = parser.parse_args()
+    jax.config.update("jax_platforms", "cpu")
+    print(f"{describe_cpu()}, JAX {jax.__version__}, {options.cc}")
+
+    series = np.asarray(jaxrc.datasets.mackey_glass(TRAIN + TEST + 1, dt=6.0))
+    data, inputs = (series[:TRAIN], series[1 : TRAIN + 1]), series[TRAIN:-1]
+    reservoir = jaxrc.ESN(1, options.size, spectral_radius=0.8, key=jax.random.key(0))
+    full = jaxrc.fit(reservoir, *data, readout=jaxrc.Ridge(options.penalty), washout=WASHOUT)
+    sizes = {"states": options.states, "neurons": options.neurons}
+    small = jaxrc.reduce(full, *data, washout=WASHOUT, **sizes).model
+
+    rows = {}
+    for model in (full, small):
+        name = f"{model.state_size:,} states, {model.reservoir.size:,} neurons"
+        score = jaxrc.metrics.nrmse(model(inputs)[WASHOUT:], series[TRAIN + WASHOUT + 1 :])
+        print(f"{name}: test NRMSE {score:.3g}")
+        with jax.enable_x64(True):
+            double = jax.tree.map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, model)
+            exact = np.asarray(double(inputs))
+            in_double = measure(double, inputs.astype(float), exact, options)
+        rows[f"{name}, float32"] = measure(model, inputs, exact, options)
+        rows[f"{name}, float64"] = in_double
+    title = f"Mackey-Glass: the largest differences in {TEST:,} outputs, and the time per step"
+    print_table(title, ["model", *in_double], ([name, *row.values()] for name, row in rows.items()))
+
+
+if __name__ == "__main__":
+    main()

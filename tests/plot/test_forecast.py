@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+from jaxrc import plot
+from tests.plot.drawn import NAMES, assert_points, labelled, legend
+
+SERIES = np.arange(24.0).reshape(8, 3)
+
+
+def test_history_ends_before_step_0_and_each_channel_keeps_its_colour(ax):
+    predicted, truth = SERIES[3:, :2] + 0.5, SERIES[3:, :2].copy()
+    predicted[4], truth[1] = np.inf, np.nan
+    plot.forecast(predicted, truth, history=SERIES[:3], names=NAMES, ax=ax)
+    assert legend(ax) == [*NAMES, "predicted", "truth"]
+    for channel, name in enumerate(NAMES):
+        colour = labelled(ax, name).get_color()
+        own, past, true = (line for line in ax.lines if line.get_color() == colour)
+        assert_points(own, range(5), predicted[:, channel])
+        assert_points(past, [-3, -2, -1], SERIES[:3, channel])
+        assert_points(true, range(5), truth[:, channel])
+    ax.figure.draw_without_rendering()
+
+
+def test_one_channel_names_the_axis(ax):
+    plot.forecast([1, 2, 3], names=NAMES[:1], ax=ax)
+    assert_points(ax.lines[0], [0, 1, 2], [1, 2, 3])
+    assert (ax.get_ylabel(), ax.yaxis.label.get_parse_math()) == (NAMES[0], False)
+    assert ax.get_legend() is None
+
+
+def test_many_channels_keep_a_short_legend(ax):
+    assert legend(plot.forecast(np.eye(11), np.eye(11), ax=ax)) == ["predicted", "truth"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"truth": SERIES[1:]}, "`truth` has 7 rows and `predicted` 8"),
+        ({"truth": SERIES.T}, r"pass `truth.T`"),
+        ({"truth": SERIES[:, 0]}, r"1 channels, expected \(time, 3\)"),
+        ({"history": SERIES[:, :2]}, "`history` has 2 channels, expected at least the 3"),
+        ({"history": SERIES[:0]}, "`history` is empty"),
+        ({"names": NAMES}, "`names` must give 3"),
+    ],
+)
+def test_shapes_that_differ(options, message):
+    with pytest.raises(ValueError, match=message):
+        plot.forecast(SERIES, **options)
