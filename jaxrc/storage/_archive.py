@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import zipfile
 from typing import Any, BinaryIO
 
@@ -10,12 +11,15 @@ import numpy as np
 from .._atomic import atomic_write
 from ..systems import AbstractSystem
 from ..training._classifier import Classifier
-from ._description import Unavailable, describe, oldest_version, rebuild
+from ._description import describe, oldest_version, rebuild
+from ._entries import Entries
+from ._errors import Unavailable
 from ._soundness import check_sound
 
 FORMAT_VERSION = 2
 _HEADER = "jaxrc.json"
 _ZIP_SIGNATURE = b"PK"
+_LONGEST_REASON = 600
 
 
 def save(path: str | os.PathLike[str], system: AbstractSystem | Classifier) -> None:
@@ -47,21 +51,27 @@ def load(path: str | os.PathLike[str]) -> Any:
     """The system or classifier that `save` wrote to `path`, in the precision that it was saved in.
 
     Nothing in the file is executed. A `ValueError` says whether a file is damaged, foreign or
-    newer, or needs `register` or `jax_enable_x64` first.
+    newer, or needs `register` or `jax_enable_x64` first. Declared sizes are checked before anything
+    is allocated: a file may unpack to 16 times its length, and nest as deeply as Python's recursion
+    limit allows.
     """
     name = os.fspath(path)
     with open(name, "rb") as file:
         try:
-            description, arrays = _read(file)
-            system = rebuild(description, arrays)
+            system = _read(file)
             check_sound(system)
         except Unavailable as reason:
-            raise ValueError(f"{name} {reason}.") from None
+            raise ValueError(f"{name} {_brief(reason)}.") from None
+        except RecursionError:
+            raise ValueError(
+                f"{name} is nested too deeply for Python's recursion limit of "
+                f"{sys.getrecursionlimit():,}, which `save` is under too."
+            ) from None
         except MemoryError:
             raise
         # Zip, NumPy, JSON and JAX each meet corrupt bytes with many kinds of exception.
         except Exception as error:
-            raise ValueError(f"{name} is damaged: {str(error).rstrip('.')}.") from error
+            raise ValueError(f"{name} is damaged: {_brief(error)}.") from error
     return system
 
 
@@ -76,24 +86,22 @@ def _check_labels(classes: tuple[Any, ...]) -> None:
             ) from None
 
 
-def _read(file: BinaryIO) -> tuple[Any, dict[str, np.ndarray]]:
+def _read(file: BinaryIO) -> Any:
     foreign = Unavailable("is not a jaxrc model file; only files from jaxrc.save can be loaded")
     if not _ZIP_SIGNATURE.startswith(file.read(len(_ZIP_SIGNATURE))):
         raise foreign
-    if not zipfile.is_zipfile(file):
-        raise ValueError("it has been cut short")
-    with zipfile.ZipFile(file) as archive:
-        if corrupt := archive.testzip():
-            raise ValueError(f"its entry {corrupt!r} fails its checksum")
-        if _HEADER not in archive.namelist():
-            raise foreign
-        description = _supported(json.loads(archive.read(_HEADER)))
-        arrays = {}
-        for name in archive.namelist():
-            if name.endswith(".npy"):
-                with archive.open(name) as entry:
-                    arrays[name.removesuffix(".npy")] = np.load(entry, allow_pickle=False)
-    return description, arrays
+    entries = Entries(file)
+    if _HEADER not in entries:
+        raise foreign
+    return rebuild(_supported(json.loads(entries.read_bytes(_HEADER))), entries.read_array)
+
+
+def _brief(error: Exception) -> str:
+    """One short line, whatever a file has put into the message."""
+    text = str(error).rstrip(".") or type(error).__name__
+    if len(text) > _LONGEST_REASON:
+        text = f"{text[: _LONGEST_REASON // 2]} ... {text[-_LONGEST_REASON // 2 :]}"
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 def _supported(header: Any) -> Any:

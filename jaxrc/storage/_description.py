@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -12,17 +12,14 @@ import numpy as np
 
 from .._checks import is_traced
 from ..systems import Model
+from ._entries import NUMERIC_KINDS
+from ._errors import Unavailable
 from ._registry import RESERVED_PREFIX, find_name, find_object, is_named_tuple
 
 NAME_FIELDS = ("input_names", "output_names")
 """What format version 2 adds to a `Model`. One that is `None` is left out, as in version 1."""
 
-_NUMERIC_KINDS = "biufc"
 _WEAK_ZEROS = {"i": 0, "f": 0.0, "c": 0j}
-
-
-class Unavailable(Exception):
-    """The file may be sound, but this program lacks something that it needs."""
 
 
 def describe(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -58,8 +55,8 @@ def describe(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
     )
 
 
-def rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The inverse of `describe`. No constructor is called."""
+def rebuild(node: Any, read: Callable[[str], np.ndarray]) -> Any:
+    """The inverse of `describe`, where `read` gives each array. No constructor is called."""
     match node:
         case None | bool() | int() | str():
             return node
@@ -68,28 +65,28 @@ def rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         case {"complex": str(text)}:
             return complex(text)
         case {"array": str(entry)}:
-            return _to_device(_entry(arrays, entry), weak=node.get("weak", False))
+            return _to_device(read(entry), weak=node.get("weak", False))
         case {"numpy": str(entry)}:
-            return _entry(arrays, entry)
+            return read(entry)
         case {"scalar": str(entry)}:
-            return _entry(arrays, entry)[()]
+            return read(entry)[()]
         case {"key": str(entry), "impl": str(impl)}:
-            return jax.random.wrap_key_data(jnp.asarray(_entry(arrays, entry)), impl=impl)
+            return jax.random.wrap_key_data(jnp.asarray(read(entry)), impl=impl)
         case {"tuple": list(items)}:
-            return tuple(rebuild(item, arrays) for item in items)
+            return tuple(rebuild(item, read) for item in items)
         case {"list": list(items)}:
-            return [rebuild(item, arrays) for item in items]
+            return [rebuild(item, read) for item in items]
         case {"dict": list(items)}:
-            return {rebuild(key, arrays): rebuild(item, arrays) for key, item in items}
-        case {"dtype": str(name)}:
+            return {rebuild(key, read): rebuild(item, read) for key, item in items}
+        case {"dtype": str(name)} if name.isalnum() and np.dtype(name).kind in NUMERIC_KINDS:
             return np.dtype(name)
-        case {"enum": str(name), "member": str(member)}:
-            return _object(name).__members__[member]
-        case {"class": str(name), "fields": dict(fields)}:
-            return _assemble(name, {field: rebuild(x, arrays) for field, x in fields.items()})
+        case {"enum": str(name), "member": str(member)} if member in _members(name):
+            return _members(name)[member]
+        case {"class": str(name), "fields": dict(fields)} if _has_fields(name):
+            return _assemble(name, {field: rebuild(x, read) for field, x in fields.items()})
         case {"function": str(name)}:
             return _object(name)
-    raise ValueError(f"its description holds {str(node)[:80]}, which means nothing")
+    raise ValueError(f"its description holds {node!s:.80}, which means nothing")
 
 
 def parts(value: Any) -> Iterator[Any]:
@@ -113,7 +110,7 @@ def _is_numpy_type(value: Any) -> bool:
 
 
 def _numeric(dtype: np.dtype, where: str) -> np.dtype:
-    if dtype.kind not in _NUMERIC_KINDS or dtype.type.__module__ != "numpy":
+    if dtype.kind not in NUMERIC_KINDS or dtype.type.__module__ != "numpy":
         raise TypeError(f"Cannot save `{where}`: {dtype} is not one of NumPy's number types.")
     return dtype
 
@@ -133,14 +130,6 @@ def _describe_array(value: Any, where: str, arrays: dict[str, np.ndarray]) -> di
     return node
 
 
-def _entry(arrays: Mapping[str, np.ndarray], entry: str) -> np.ndarray:
-    if entry not in arrays:
-        raise ValueError(f"its entry {entry!r} is missing")
-    if arrays[entry].dtype.kind not in _NUMERIC_KINDS:
-        raise ValueError(f"its entry {entry!r} does not hold numbers")
-    return arrays[entry].astype(arrays[entry].dtype.newbyteorder("="), copy=False)
-
-
 def _to_device(array: np.ndarray, *, weak: bool) -> jax.Array:
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)
     if dtype != array.dtype and (array.dtype.kind in "fc" or (array.astype(dtype) != array).any()):
@@ -151,6 +140,8 @@ def _to_device(array: np.ndarray, *, weak: bool) -> jax.Array:
     loaded = jnp.asarray(array.astype(dtype, copy=False))
     if not weak:
         return loaded
+    if dtype.kind not in _WEAK_ZEROS:
+        raise ValueError(f"it holds a weakly typed array of {dtype}, which JAX does not have")
     # An array made from Python numbers takes the precision of whatever it meets, and must again.
     zeros = jnp.full(array.shape, _WEAK_ZEROS[dtype.kind])
     return zeros.at[...].set(loaded.astype(zeros.dtype))
@@ -178,6 +169,15 @@ def _object(name: str) -> Any:
         f"holds {name!r}, which is not registered; call jaxrc.register({name!r}, ...) with its "
         "class or function before loading it"
     )
+
+
+def _members(name: str) -> Mapping[str, Any]:
+    return cls.__members__ if isinstance(cls := _object(name), enum.EnumType) else {}
+
+
+def _has_fields(name: str) -> bool:
+    cls = _object(name)
+    return isinstance(cls, type) and (issubclass(cls, eqx.Module) or is_named_tuple(cls))
 
 
 def _field_names(cls: Any) -> list[str]:

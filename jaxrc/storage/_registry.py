@@ -133,6 +133,11 @@ def find_object(name: str) -> Any:
     return (_BUILT_IN | _registered).get(name)
 
 
+def is_built_in(cls: type) -> bool:
+    """Whether exactly this class has one of jaxrc's own names."""
+    return cls in _BUILT_IN.values()
+
+
 def is_named_tuple(cls: type) -> bool:
     """Whether `cls` comes from `typing.NamedTuple` or `collections.namedtuple`."""
     return issubclass(cls, tuple) and hasattr(cls, "_fields")

@@ -9,33 +9,25 @@ import jax.numpy as jnp
 from ..operators import FixedDegree
 from ..systems import AbstractSystem, Model, scan, system_dtype
 from ..training._classifier import Classifier
-from ._description import NAME_FIELDS, parts
+from ._description import parts
+from ._stand_ins import with_stand_ins
+from ._static import check_names, check_static
 
 
 def check_sound(system: Any) -> None:
     """Raise `ValueError` unless `system`, or each member of a stack, can safely take a step."""
     if not isinstance(system, AbstractSystem | Classifier):
         raise ValueError(f"it holds a {type(system).__name__}, not a system")
-    # A sparse product skips bounds checks, so a bad index would read foreign memory.
-    for part in jax.tree.leaves(system, is_leaf=lambda x: isinstance(x, FixedDegree)):
+    inside_out = list(parts(system))[::-1]
+    for part in inside_out:
+        check_static(part)
+        # A sparse product skips bounds checks, so a bad index would read foreign memory.
         if isinstance(part, FixedDegree):
             part.__check_init__()
-    _check_step(system)
-    for part in parts(system):
+    _check_step(with_stand_ins(system))
+    for part in inside_out:
         if type(part) is Model:
-            _check_names(part)
-
-
-def _check_names(model: Model) -> None:
-    for field, size in zip(NAME_FIELDS, (model.scaling.input_size, model.output_size), strict=True):
-        names = getattr(model, field)
-        if names is None:
-            continue
-        strings = type(names) is tuple and all(isinstance(name, str) for name in names)
-        if not strings or not len(names) == len(set(names)) == size:
-            raise ValueError(
-                f"its `{field}` must be a tuple of {size} different strings, but is {names!r:.80}"
-            )
+            check_names(part)
 
 
 def _check_step(system: Any) -> None:
@@ -43,6 +35,8 @@ def _check_step(system: Any) -> None:
     for stacked in range(_shared_axes(system) + 1):
         try:
             eqx.filter_eval_shape(_step_first_member, system, stacked)
+        except RecursionError:
+            raise
         except Exception as error:  # A step is free to raise anything.
             failures.append(error)
         else:

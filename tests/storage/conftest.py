@@ -1,3 +1,6 @@
+import importlib
+from pathlib import Path
+
 import jax
 import pytest
 
@@ -13,6 +16,12 @@ def empty_registry(monkeypatch):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.npz"
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    return importlib.import_module
 
 
 @pytest.fixture(scope="session")

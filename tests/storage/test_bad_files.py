@@ -118,7 +118,7 @@ def test_a_flipped_bit_is_reported_or_harmless(saved, model):
         ("reservoir.bias", lambda a: a[1:], "cannot take a step"),
         ("readout.weights", lambda a: a.T, "cannot take a step"),
         ("readout.weights", lambda a: a.astype(str), "does not hold numbers"),
-        ("readout.weights", lambda a: a.astype(object), "allow_pickle=False"),
+        ("readout.weights", lambda a: a.astype(object), "does not hold numbers"),
     ],
 )
 def test_unsound_arrays(saved, where, change, message):

@@ -122,7 +122,7 @@ def test_weak_arrays_still_take_the_precision_of_what_they_meet(path, shape):
     )
 )
 def test_plain_data_keeps_its_types(data):
-    assert repr(rebuild(describe(data, "data", {}), {})) == repr(data)
+    assert repr(rebuild(describe(data, "data", {}), None)) == repr(data)
 
 
 def test_the_path_is_used_as_given_and_numpy_opens_it(tmp_path, model):
