@@ -1,0 +1,134 @@
+"""What the estimators share: a network drawn from their parameters, its precision and pickling."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._checks import as_dtype
+from ..systems import ESN, Model, assemble
+
+FLOATS = [np.float64, np.float32]
+_ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus", "identity")
+_NAMES = {getattr(jax.nn, name): name for name in _ACTIVATIONS}
+
+
+class ESNEstimator(BaseEstimator):
+    """Subclasses take the parameters of `ESNTransformer`, and fit `model_` and `dtype_`."""
+
+    size: int
+    spectral_radius: float
+    leak: Any
+    input_scale: Any
+    bias_scale: float
+    degree: int
+    activation: str
+    standardize: bool
+    start: str
+    dtype: Any
+    random_state: Any
+    model_: Any
+    dtype_: np.dtype
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments as they are, which is all that it may do."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def _begin_fit(self) -> Any:
+        """Forget any earlier fit, and give the context in which this one runs."""
+        vars(self).pop("model_", None)
+        require_choice("activation", self.activation, _ACTIVATIONS)
+        require_choice("start", self.start, ("zero", "last"))
+        with jax.enable_x64(self.dtype is not None or jax.config.values["jax_enable_x64"]):
+            self.dtype_ = as_dtype(self.dtype)
+        return self._precision()
+
+    def _precision(self) -> Any:
+        # Set for this thread and this call alone. A search's worker processes start in float32.
+        return jax.enable_x64(bool(self.dtype_ == np.float64))
+
+    def _draw(self, channels: int) -> ESN:
+        seed, generator = self.random_state, check_random_state(self.random_state)
+        if not isinstance(seed, numbers.Integral):
+            seed = generator.randint(2**31 - 1)
+        return ESN(
+            channels,
+            self.size,
+            key=jax.random.key(np.uint32(seed)),  # pyright: ignore[reportArgumentType]
+            spectral_radius=self.spectral_radius,
+            leak=self.leak,
+            input_scale=self.input_scale,
+            bias_scale=self.bias_scale,
+            degree=self.degree,
+            activation=getattr(jax.nn, self.activation),
+        )
+
+    def _started(self, model: Model, X: np.ndarray) -> Model:
+        """A model that was fitted on `X`, at the state from which it is to predict."""
+        return model if self.start == "zero" else starting_at(model, model.run(X)[0])
+
+    def _rows(self, X: Any) -> np.ndarray:
+        """`X` for a fitted estimator, with the columns that it was fitted on."""
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=FLOATS, reset=False)  # pyright: ignore
+
+    def _run(self, X: Any) -> np.ndarray:
+        X = self._rows(X)
+        with self._precision():
+            return as_result(self.model_(X), X)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # JAX's functions cannot be pickled, and its float64 arrays would come back as float32.
+        state = dict(cast("dict[str, Any]", super().__getstate__()))
+        if "model_" in state:
+            named = _swap_activation(self.model_, lambda function: _NAMES[function])
+            state["model_"] = jax.tree.map(np.asarray, named)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if hasattr(self, "model_"):
+            with self._precision():
+                model = jax.tree.map(jnp.array, self.model_)
+            self.model_ = _swap_activation(model, lambda name: getattr(jax.nn, name))
+
+
+def _swap_activation(model: Any, swap: Callable[[Any], Any]) -> Any:
+    def change(part: Any) -> Any:
+        if not isinstance(part, ESN):
+            return part
+        return assemble(ESN, **vars(part) | {"activation": swap(part.activation)})
+
+    return jax.tree.map(change, model, is_leaf=lambda part: isinstance(part, ESN))
+
+
+def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    """Raise unless a parameter is one of these strings."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"`{name}` must be one of {choices}, but is {value!r:.80}.")
+
+
+def starting_at(model: Model, state: Any) -> Model:
+    """The model with another initial state."""
+    return eqx.tree_at(lambda m: m.reservoir.x0, model, state, is_leaf=lambda leaf: leaf is None)
+
+
+def as_result(outputs: Any, X: np.ndarray) -> np.ndarray:
+    """A model's outputs as a writable NumPy array, in the precision of `X`."""
+    outputs = np.array(outputs, X.dtype)
+    if not (finite := np.isfinite(outputs).all(1)).all():
+        raise ValueError(
+            f"The network reached NaN or infinity at row {finite.argmin()} of `X`; lower "
+            '`spectral_radius` or `input_scale`, or use `activation="tanh"`.'
+        )
+    return outputs

@@ -1,0 +1,140 @@
+"""Classification of the steps of a series, or of whole sequences."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._checks import shape_series
+from ..readouts import Ridge
+from ..training import fit_classifier
+from ._base import FLOATS, ESNEstimator, require_choice
+
+_REPRESENTATIONS = ("steps", "mean", "last", "model_space")
+
+
+class ESNClassifier(ClassifierMixin, ESNEstimator):
+    """An echo state network that labels each step of a series, or whole sequences.
+
+    It takes the parameters of `ESNTransformer`, and these.
+
+    Args:
+        representation: With "steps", rows are consecutive steps in time, and each has a label.
+            With "mean", "last" or "model_space", as for `jaxrc.fit_classifier`, each sample is a
+            sequence that starts from zero. `X` is then a list of `(time, channels)` arrays, a stack
+            `(samples, time, channels)`, or a table `(samples, time)` of one channel.
+        penalty: That of `jaxrc.Ridge`, which is the `alpha` of scikit-learn's.
+        washout: Steps at the start of the training rows, or of every sequence, that are not used.
+
+    Attributes:
+        classes_: The labels, sorted.
+        model_: The `jaxrc.Classifier` that gives the probabilities.
+        dtype_: The precision in which it computes.
+    """
+
+    representation: str
+    penalty: float
+    washout: int
+
+    def __init__(
+        self,
+        size: int = 100,
+        *,
+        spectral_radius: float = 0.9,
+        leak: Any = 1.0,
+        input_scale: Any = 0.5,
+        bias_scale: float = 0.5,
+        degree: int = 10,
+        activation: str = "tanh",
+        representation: str = "steps",
+        penalty: float = 1.0,
+        washout: int = 0,
+        standardize: bool = True,
+        start: str = "zero",
+        dtype: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit the readout and the probabilities' temperature to one label for each sample."""
+        with self._begin_fit():
+            inputs, channels, y = self._examples(X, y)
+            check_classification_targets(y)
+            self.classes_ = np.unique(y)
+            if len(self.classes_) < 2:
+                raise ValueError(f"`y` holds only one class, {y[0]}, expected at least two.")
+            fitted = fit_classifier(
+                self._draw(channels),
+                inputs,
+                y,
+                representation=self.representation,
+                readout=Ridge(self.penalty),
+                washout=self.washout,
+                standardize=self.standardize,
+                classes=self.classes_,
+            )
+            self.model_ = fitted.with_model(self._started(fitted.model, inputs))
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`, for each sample."""
+        check_is_fitted(self)
+        if self._tabular:
+            X = self._rows(X)
+            X = X if self.model_.representation == "steps" else X[..., None]
+        elif (X := _as_sequences(X)) is None:
+            raise ValueError(
+                "`X` is not a list of arrays or a stack (samples, time, channels), as it was in "
+                "`fit`; for one sequence, pass `[X]`."
+            )
+        with self._precision():
+            probabilities = np.array(self.model_.predict_proba(X), np.float64)
+        # scikit-learn's metrics want sums of 1 to the precision of the array.
+        return probabilities / probabilities.sum(1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable label of each sample."""
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def _examples(self, X: Any, y: Any) -> tuple[Any, int, np.ndarray]:
+        """The inputs of `fit_classifier`, their number of channels, and the labels."""
+        require_choice("representation", self.representation, _REPRESENTATIONS)
+        by_step = self.representation == "steps"
+        if not by_step and self.start != "zero":
+            raise ValueError(
+                f'`start` is {self.start!r}, but whole sequences all start from "zero"; leave it '
+                'out, or pass representation="steps".'
+            )
+        sequences = _as_sequences(X)
+        # For steps, a list of vectors is the rows of a table.
+        self._tabular = sequences is None or (by_step and np.ndim(sequences[0]) == 1)
+        if self._tabular:
+            X, y = validate_data(self, X, y, dtype=FLOATS)  # pyright: ignore[reportArgumentType]
+            return (X, X.shape[1], y) if by_step else (X[..., None], 1, y)
+        if by_step:
+            raise ValueError(
+                '`X` holds several sequences, but with representation="steps" it is one series, '
+                '(time, channels). To label whole sequences, pass representation="mean".'
+            )
+        y = validate_data(self, y=y)
+        self.n_features_in_ = shape_series("X[0]", sequences[0]).shape[1]
+        return sequences, self.n_features_in_, y  # pyright: ignore[reportReturnType]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = self.representation != "steps"
+        return tags
+
+
+def _as_sequences(X: Any) -> Any:
+    """A stack or a list of arrays, or `None` for a table, as plain lists of numbers are."""
+    if getattr(X, "ndim", 0) == 1 and X.dtype == object:
+        X = list(X)
+    if isinstance(X, list | tuple) and X:
+        return X if getattr(X[0], "ndim", 0) > 0 or np.ndim(X[0]) > 1 else None
+    return X if getattr(X, "ndim", 0) == 3 and len(X) else None

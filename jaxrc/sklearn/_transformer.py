@@ -1,0 +1,87 @@
+"""A reservoir's states as features."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import validate_data
+
+from ..training._classify import bare_model, unlabelled
+from ..training._sequences import as_sequences
+from ._base import FLOATS, ESNEstimator, as_result, starting_at
+
+
+class ESNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ESNEstimator):
+    """Turns each row, which is a step in time, into the state of an echo state network.
+
+    Args:
+        size: Neurons.
+        spectral_radius: That of the recurrent weights.
+        leak: In (0, 1], one number or one for each neuron; 1 is no leak.
+        input_scale: Bounds the input weights: one number, or one for each column.
+        bias_scale: Bounds the biases.
+        degree: Links into each neuron.
+        activation: "tanh", "sigmoid", "relu", "softplus" or "identity".
+        standardize: Whether columns are scaled to mean 0 and variance 1 over the training rows.
+        start: The state in which every call after `fit` begins: "zero", or the "last" one of the
+            training rows, for rows that follow them. No such call changes the estimator.
+        dtype: float32 or float64, whatever JAX's setting; `None` follows that setting.
+        random_state: An integer gives the weights of `jax.random.key(random_state)`. A NumPy
+            `RandomState` draws that integer, and `None` draws it from NumPy's global one.
+
+    Attributes:
+        model_: The `jaxrc.Model` whose outputs `transform` returns.
+        dtype_: The precision in which it computes.
+    """
+
+    def __init__(
+        self,
+        size: int = 100,
+        *,
+        spectral_radius: float = 0.9,
+        leak: Any = 1.0,
+        input_scale: Any = 0.5,
+        bias_scale: float = 0.5,
+        degree: int = 10,
+        activation: str = "tanh",
+        standardize: bool = True,
+        start: str = "zero",
+        dtype: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Draw the network, and find the scaling of `X`, which is `(time, channels)`."""
+        with self._begin_fit():
+            X, model = self._prepare(X)
+            self.model_ = self._started(model, X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """Fit, and return the states of the training rows, which always begin at zero."""
+        with self._begin_fit():
+            X, model = self._prepare(X)
+            last, states = model.run(X)
+            states = as_result(states, X)
+            self.model_ = model if self.start == "zero" else starting_at(model, last)
+        return states
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The state after each row, `(time, size)`."""
+        return self._run(X)
+
+    def _prepare(self, X: Any) -> tuple[np.ndarray, Any]:
+        X = validate_data(self, X, dtype=FLOATS)  # pyright: ignore[reportArgumentType]
+        rows = unlabelled(as_sequences(X, X.shape[1], self.dtype_))
+        return X, bare_model(self._draw(X.shape[1]), rows, bool(self.standardize))
+
+    @property
+    def _n_features_out(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.model_.output_size
+
+    def __sklearn_tags__(self) -> Tags:
+        tags: Any = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
