@@ -156,7 +156,8 @@ def static_size(rng: random.Random, held: Contents, _: Files) -> Contents:
     header = json.loads(held[HEADER])
     integers = [(p, k) for p, k in _places(header) if type(p[k]) is int and k != "version"]
     named = [(p, k) for p, k in integers if isinstance(k, str)]
-    choices = rng.choice([integers, named]) or [(header, "version")]
+    if not (choices := rng.choice([integers, named])):
+        return {}
     for parent, key in rng.choices(choices, k=rng.randint(1, 3)):
         parent[key] = rng.choice(SIZES)
     return {HEADER: json.dumps(header).encode()}
@@ -214,7 +215,9 @@ def _inside(
     change: Callable[..., Contents], rng: random.Random, file: bytes, files: Files, *, repair: bool
 ) -> bytes:
     held = contents(file)
-    entries = [entry(*pair) for pair in (held | change(rng, held, files)).items()]
+    if (changed := held | change(rng, held, files)) == held:
+        return file
+    entries = [entry(*pair) for pair in changed.items()]
     if not repair:
         entries = [each._replace(checksum=zlib.crc32(held[each.name])) for each in entries]
     return archive(entries)

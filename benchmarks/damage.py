@@ -76,9 +76,10 @@ def trial(
     with tempfile.TemporaryDirectory() as folder:
         for number in range(count):
             rng = random.Random(f"{seed} {number}")
-            which = rng.randrange(len(files))
-            while (altered := alter(rng, files[which], files)) == files[which]:
-                pass
+            which, altered = 0, files[0]
+            while altered == files[which]:
+                which = rng.randrange(len(files))
+                altered = alter(rng, files[which], files)
             if which not in known:
                 known[which] = fingerprint(jaxrc.load(paths[which]))
             (path := Path(folder) / "altered.npz").write_bytes(altered)

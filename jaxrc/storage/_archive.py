@@ -93,7 +93,7 @@ def _read(file: BinaryIO) -> Any:
     entries = Entries(file)
     if _HEADER not in entries:
         raise foreign
-    return rebuild(_supported(json.loads(entries.read_bytes(_HEADER))), entries.read_array)
+    return rebuild(_supported(entries.read_json(_HEADER)), entries.read_array)
 
 
 def _brief(error: Exception) -> str:

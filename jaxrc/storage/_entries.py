@@ -1,9 +1,10 @@
 """The entries of a zip archive, read without trusting any size that it declares."""
 
+import json
 import math
 import os
 import zipfile
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -38,11 +39,15 @@ class Entries:
     def __contains__(self, name: str) -> bool:
         return name in self._unread
 
-    def read_bytes(self, name: str) -> bytes:
-        """The contents of an entry."""
+    def read_json(self, name: str) -> Any:
+        """The data in an entry."""
         entry = self._unread.pop(name)
         with self._archive.open(entry) as stream:
-            return stream.read(entry.file_size)
+            text = stream.read(entry.file_size)
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise ValueError(f"its entry {name!r} is not JSON: {error}") from error
 
     def read_array(self, name: str) -> np.ndarray:
         """The numbers in `name`.npy, in this machine's byte order. Each entry is given out once."""
@@ -50,10 +55,10 @@ class Entries:
         if entry is None:
             raise ValueError(f"its entry {name!r} is missing, or is used twice")
         with self._archive.open(entry) as stream:
-            # Later versions exist for longer headers than an array of numbers can have.
-            if npy.read_magic(stream) != (1, 0):
-                raise ValueError(f"its entry {name!r} is not in version 1.0 of NumPy's format")
-            shape, _, dtype = npy.read_array_header_1_0(stream)
+            try:
+                shape, dtype = _read_header(stream)
+            except Exception as error:  # NumPy parses the header as Python source.
+                raise ValueError(f"its entry {name!r} has a bad header: {error}") from error
             held = entry.file_size - stream.tell()
         if dtype.kind not in NUMERIC_KINDS:
             raise ValueError(f"its entry {name!r} does not hold numbers")
@@ -64,6 +69,14 @@ class Entries:
         with self._archive.open(entry) as stream:
             array = npy.read_array(stream, allow_pickle=False)
         return array.astype(dtype.newbyteorder("="), copy=False)
+
+
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+    # Later versions exist for longer headers than an array of numbers can have.
+    if npy.read_magic(stream) != (1, 0):
+        raise ValueError("it is not in version 1.0 of NumPy's format")
+    shape, _, dtype = npy.read_array_header_1_0(stream)
+    return shape, dtype
 
 
 def _check_sizes(listed: list[zipfile.ZipInfo], length: int) -> None:

@@ -56,14 +56,20 @@ def _step_first_member(system: Any, stacked: int) -> Any:
     member = jax.tree.map(lambda a: a[(0,) * stacked] if eqx.is_array(a) else a, system)
     if isinstance(member, Classifier):
         _check_classes(member)
+        if member.readout is not None:
+            _step(member.readout)
         member = member.model
     if isinstance(member, Model) and member.readout.input_size != member.reservoir.output_size:
         raise ValueError(
             f"its readout takes {member.readout.input_size} channels, "
             f"but its reservoir gives {member.reservoir.output_size}"
         )
-    inputs = jnp.zeros((1, member.input_size), system_dtype(member))
-    return scan(member, member.init_state(), inputs)
+    return _step(member)
+
+
+def _step(system: AbstractSystem) -> Any:
+    inputs = jnp.zeros((1, system.input_size), system_dtype(system))
+    return scan(system, system.init_state(), inputs)
 
 
 def _check_classes(classifier: Classifier) -> None:

@@ -180,6 +180,12 @@ def test_a_small_file_of_a_wide_system_is_cheap_to_load(path, build):
         assert eqx.tree_equal(load(path), system)
 
 
+def test_a_classifiers_readout_must_take_a_step(path):
+    classifier = load(KEPT / "classifier.npz")
+    with pytest.raises(ValueError, match="cannot take a step"):
+        save(path, eqx.tree_at(lambda c: c.readout.intercept, classifier, np.ones(77)))
+
+
 def test_a_continuous_network_loads_without_diffrax_and_is_still_checked(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "diffrax", None)
     model = load(KEPT / "continuous.npz")
