@@ -74,8 +74,17 @@ def is_empty(column: Column) -> bool:
     return not isinstance(column, np.ndarray) and not any(column)
 
 
-def warn_if_backwards(table: Table) -> None:
-    """Warn of ISO dates that are not in order, since the rows are taken as they stand."""
+def check_times(table: Table) -> None:
+    """Rows are taken as steps, so refuse one of totals, and warn of ISO dates out of order."""
+    first, numeral = table.columns[0], _numeral(table.dialect)
+    if not isinstance(first, np.ndarray) and len(first) > 1:
+        *times, last = first
+        usual = last in _absent(table.dialect) or numeral.fullmatch(last) or _dates([last])
+        if not usual and (_dates(times) or all(map(numeral.fullmatch, times))):
+            raise ValueError(
+                f"The last row of `{table.path}` starts with {last!r:.60}, unlike those above it. "
+                "Pass --footer 1 to leave it out, or --missing if that stands for no value."
+            )
     for place, column in enumerate(table.columns):
         dates = _dates(column)
         if (falls := sum(b < a for a, b in itertools.pairwise(dates))) > 0:
@@ -94,12 +103,16 @@ def numbers(table: Table, place: int) -> Float[np.ndarray, " time"]:
     if isinstance(column, np.ndarray):
         values = column
     else:
-        cells = {"", "nan", "NaN", "NAN", *dialect.missing}
+        cells = _absent(dialect)
         if odd := [cell for cell in column if cell not in cells and not numeral.fullmatch(cell)]:
             raise ValueError(_not_numbers(table, place, odd))
         values = np.array([np.nan if c in cells else float(c.translate(marks)) for c in column])
     markers = [float(m.translate(marks)) for m in dialect.missing if numeral.fullmatch(m)]
     return np.where(np.isin(values, markers), np.nan, values)
+
+
+def _absent(dialect: Dialect) -> set[str]:
+    return {"", "nan", "NaN", "NAN", *dialect.missing}
 
 
 def _numeral(dialect: Dialect) -> re.Pattern[str]:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from .._checks import check_values
 from .._text import count
 from ..systems import AbstractSystem, system_dtype
-from ._columns import find, is_empty, matches, name_of, numbers, usable, warn_if_backwards
+from ._columns import check_times, find, is_empty, matches, name_of, numbers, usable
 from ._table import Dialect, Table, read_table
 
 Series = Float[np.ndarray, "time channels"]
@@ -40,7 +40,7 @@ class Data(NamedTuple):
 
 def open_table(path: str, options: Namespace) -> Table:
     table = read_table(path, Dialect(*(getattr(options, name) for name in Dialect._fields)))
-    warn_if_backwards(table)
+    check_times(table)
     return table
 
 

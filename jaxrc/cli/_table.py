@@ -105,7 +105,8 @@ def _read_lines(path: str, dialect: Dialect) -> list[str]:
     if len(filled) <= dialect.footer:
         after = "".join(f" after --{name}" for name in dialect.changed("skip", "footer")[-1:])
         raise ValueError(f"`{path}` is empty{after}.")
-    return lines[filled[0] : filled[-1 - dialect.footer] + 1]
+    kept = lines[filled[0] : filled[-1 - dialect.footer] + 1]
+    return ["\n" if line.strip(" ") == "\n" else line for line in kept]
 
 
 def _duckdb(path: str) -> Any:

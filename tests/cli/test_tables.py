@@ -41,6 +41,7 @@ SAME = {
     "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "blank lines": "\n" + CLEAN.replace("\n", "\n\n"),
     "empty rows at the ends": f",\n{CLEAN},\n,\n",
+    "a line of spaces": CLEAN.replace("\n", "\n  \n", 3),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "comments": f"# From the gauge\n#\n{CLEAN}",
 }
@@ -122,7 +123,9 @@ def test_a_first_row_of_numbers_is_not_guessed_at(written):
         (f"{CLEAN}7\n{ROWS}", "--separator ,", r"has one of 1: \['7'\]"),
         (f"{CLEAN}1,234.5,6\n", "--separator ,", r"has one of 3: \['1', '234.5', '6'\]"),
         (f"{CLEAN}#N/A,1\n{ROWS}", "", "data row 61: '#N/A'"),
-        (f"{CLEAN}1_0,1\n", "", "'1_0'"),
+        (f"{CLEAN}1,1_0\n", "", "'1_0'"),
+        (beside("t", range(60)) + "Sum,1,2\n", "--targets level", "'Sum'.*--footer 1"),
+        (beside("day", DATES) + "Sum,1,2\n", "--targets level", "'Sum'.*--footer 1"),
         (f"{CLEAN}1e999,1\n", "", "inf"),
         (GERMAN, "--decimal ,", r"'1\.020,0'"),
         ("a;b\n1.5;2\n", "--decimal , --thousands .", r"'1\.5'"),
