@@ -9,6 +9,7 @@ import ctypes
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -79,38 +80,44 @@ def measure(
     return row | {f"{name}, µs": figure(1e6 * s / len(inputs)) for name, s in seconds.items()}
 
 
+def models(options: argparse.Namespace) -> Iterator[tuple[str, jaxrc.Model, np.ndarray]]:
+    """Each with its task and test inputs. The last has large weights, which magnify rounding."""
+    key, series = jax.random.key(0), np.asarray(jaxrc.datasets.mackey_glass(TRAIN + TEST, dt=6.0))
+    reservoir = jaxrc.ESN(1, options.size, spectral_radius=0.8, key=key)
+    data = series[:TRAIN], series[1 : TRAIN + 1]
+    full = jaxrc.fit(reservoir, *data, readout=jaxrc.Ridge(1e-4), washout=WASHOUT)
+    yield "Mackey-Glass", full, series[TRAIN:]
+    sizes = {"states": options.states, "neurons": options.neurons}
+    yield "Mackey-Glass", jaxrc.reduce(full, *data, washout=WASHOUT, **sizes).model, series[TRAIN:]
+
+    u, y = map(np.asarray, jaxrc.datasets.narma(TRAIN + TEST))
+    reservoir = jaxrc.ESN(1, options.size, input_scale=0.03, bias_scale=0.1, key=key)
+    yield "NARMA-10", jaxrc.fit(reservoir, u[:TRAIN], y[:TRAIN], washout=WASHOUT), u[TRAIN:]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("--size", type=at_least(2), default=1000, help="neurons of the full model")
     parser.add_argument("--states", type=at_least(1), default=32)
     parser.add_argument("--neurons", type=at_least(1), default=96)
-    parser.add_argument("--penalty", type=float, default=1e-4)
     parser.add_argument("--cc", default="cc -O2", help="the compiler, with its flags")
     parser.add_argument("--cross", help="another, whose object file is only measured")
-    parser.add_argument("--patience", type=float, default=5, help="seconds for each timing")
+    parser.add_argument("--patience", type=float, default=3, help="seconds for each timing")
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     print(f"{describe_cpu()}, JAX {jax.__version__}, {options.cc}")
 
-    series = np.asarray(jaxrc.datasets.mackey_glass(TRAIN + TEST + 1, dt=6.0))
-    data, inputs = (series[:TRAIN], series[1 : TRAIN + 1]), series[TRAIN:-1]
-    reservoir = jaxrc.ESN(1, options.size, spectral_radius=0.8, key=jax.random.key(0))
-    full = jaxrc.fit(reservoir, *data, readout=jaxrc.Ridge(options.penalty), washout=WASHOUT)
-    sizes = {"states": options.states, "neurons": options.neurons}
-    small = jaxrc.reduce(full, *data, washout=WASHOUT, **sizes).model
-
     rows = {}
-    for model in (full, small):
-        name = f"{model.state_size:,} states, {model.reservoir.size:,} neurons"
-        score = jaxrc.metrics.nrmse(model(inputs)[WASHOUT:], series[TRAIN + WASHOUT + 1 :])
-        print(f"{name}: test NRMSE {score:.3g}")
+    for task, model, inputs in models(options):
+        name = f"{task}, {model.state_size:,} states, {model.reservoir.size:,} neurons"
+        print(f"{name}: readout weights of norm {figure(np.linalg.norm(model.readout.weights))}")
         with jax.enable_x64(True):
             double = jax.tree.map(lambda a: a.astype(float) if a.dtype.kind == "f" else a, model)
             exact = np.asarray(double(inputs))
             in_double = measure(double, inputs.astype(float), exact, options)
         rows[f"{name}, float32"] = measure(model, inputs, exact, options)
         rows[f"{name}, float64"] = in_double
-    title = f"Mackey-Glass: the largest differences in {TEST:,} outputs, and the time per step"
+    title = f"Sizes, the largest differences in {TEST:,} outputs, and times per step"
     print_table(title, ["model", *in_double], ([name, *row.values()] for name, row in rows.items()))
 
 

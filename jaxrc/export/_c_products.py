@@ -13,25 +13,29 @@ from ._c_program import Program, Span
 
 _DENSE = """\
 /* y += W x. Four sums run side by side, which is faster than one and rounds less. */
-static void @_dense(@_real *y, const @_real *w, const @_real *x,
-                    size_t rows, size_t columns)
+static void @_dense(
+    @_real *y, const @_real *w, const @_real *x, size_t rows, size_t columns)
 {
     const size_t whole = columns - columns % 4;
     for (size_t i = 0; i < rows; ++i, w += columns) {
-        @_real sum[4] = {0, 0, 0, 0};
-        for (size_t j = 0; j < whole; j += 4)
-            for (size_t k = 0; k < 4; ++k)
-                sum[k] += w[j + k] * x[j + k];
+        @_real a = 0, b = 0, c = 0, d = 0;
+        for (size_t j = 0; j < whole; j += 4) {
+            a += w[j] * x[j];
+            b += w[j + 1] * x[j + 1];
+            c += w[j + 2] * x[j + 2];
+            d += w[j + 3] * x[j + 3];
+        }
         for (size_t j = whole; j < columns; ++j)
-            sum[0] += w[j] * x[j];
-        y[i] += (sum[0] + sum[2]) + (sum[1] + sum[3]);
+            a += w[j] * x[j];
+        y[i] += (a + c) + (b + d);
     }
 }"""
 
 _SPARSE = """\
 /* y += W x, where row i of W has counts[i] entries. */
-static void @_sparse{bits}(@_real *y, const @_real *w, const @_real *x, size_t rows,
-                      const uint_least{bits}_t *counts, const uint_least{bits}_t *columns)
+static void @_sparse{bits}(
+    @_real *y, const @_real *w, const @_real *x, size_t rows,
+    const uint_least{bits}_t *counts, const uint_least{bits}_t *columns)
 {{
     for (size_t i = 0; i < rows; ++i) {{
         @_real sum = 0;
