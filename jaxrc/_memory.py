@@ -19,7 +19,8 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
     """Raise if `job` needs more bytes than the device has."""
     available = device_bytes()
     if needed > available:
+        # A count of combinations can be beyond any float.
+        amount = f"about {needed / 1e9:,.1f}" if needed < 1e24 else f"over {1e15:,.0f}"
         raise ValueError(
-            f"{job} needs about {needed / 1e9:,.1f} GB, and the device has "
-            f"{available / 1e9:,.1f} GB; {remedy}."
+            f"{job} needs {amount} GB, and the device has {available / 1e9:,.1f} GB; {remedy}."
         )

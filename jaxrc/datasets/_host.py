@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._checks import as_key, as_real, is_traced
+from .._checks import as_key, as_real, as_size, is_traced
+from .._memory import require_memory
 
 
 def generator(key: PRNGKeyArray | None) -> np.random.Generator:
@@ -18,7 +19,18 @@ def generator(key: PRNGKeyArray | None) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64(np.asarray(seed)))
 
 
-def as_positive(name: str, value: Any) -> float:
+def as_length(length: Any, channels: int, options: str = "`length`") -> int:
+    """`length`, if there is room to compute so many rows in float64 and to cast them."""
+    length = as_size("length", length)
+    require_memory(
+        32 * length * channels,
+        f"A series of {length:,} steps and {channels:,} channels",
+        f"lower {options}",
+    )
+    return length
+
+
+def as_positive_float(name: str, value: Any) -> float:
     """`value` as one finite number above zero."""
     _require_concrete(name, value)
     number = as_real(name, value)

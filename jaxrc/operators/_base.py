@@ -1,12 +1,16 @@
 """The operator interface."""
 
 import abc
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+from .._checks import as_dtype, as_weights
+from .._memory import require_memory
 
 
 class AbstractOperator(eqx.Module):
@@ -104,3 +108,24 @@ def check_operand(operator: AbstractOperator, x: Array) -> None:
     columns = operator.shape[1]
     if x.ndim not in (1, 2) or x.shape[0] != columns:
         raise ValueError(f"`x` has shape {x.shape}, expected ({columns},) or ({columns}, lanes).")
+
+
+def require_dense(operator: AbstractOperator) -> None:
+    """Refuse to write out a matrix that cannot fit in memory."""
+    rows, columns = operator.shape
+    require_memory(
+        rows * columns * operator.dtype.itemsize,
+        f"A dense {rows:,} by {columns:,} matrix",
+        "multiply with `mv`, or lower its `size`",
+    )
+
+
+def as_entries(name: str, value: Any) -> Float[Array, "..."]:
+    """Finite numbers, in their own precision if they are a floating JAX array."""
+    floating = isinstance(value, jax.Array) and eqx.is_inexact_array(value)
+    return as_weights(name, value, value.dtype if floating else as_dtype(None))
+
+
+def as_floating(name: str, value: Any) -> Float[Array, "..."]:
+    """`as_entries`, but a floating array is not read: every step wraps its matrices anew."""
+    return value if eqx.is_inexact_array(value) else as_entries(name, value)

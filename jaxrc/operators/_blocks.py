@@ -10,9 +10,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from ._base import AbstractOperator, check_operand, per_row
+from ._base import AbstractOperator, as_entries, check_operand, per_row, require_dense
 from ._dense import multiply
-from ._structured import as_entries
 
 _UNROLLED_DIAGONALS = 33
 
@@ -53,6 +52,7 @@ class Banded(AbstractOperator):
         return lax.fori_loop(1, count, lambda k, total: total + term(k), term(0), unroll=8)
 
     def as_matrix(self) -> Float[Array, "size size"]:
+        require_dense(self)
         count, size = self.diagonals.shape
         rows = np.arange(size)[None]
         wide = jnp.zeros((size, size + count - 1), self.dtype)
@@ -87,6 +87,7 @@ class BlockDiagonal(AbstractOperator):
         return lax.collapse(jax.vmap(multiply)(self.blocks, parts), 0, 2)
 
     def as_matrix(self) -> Float[Array, "rows columns"]:
+        require_dense(self)
         chosen = jnp.eye(len(self.blocks), dtype=bool)[:, None, :, None]
         return jnp.where(chosen, self.blocks[:, :, None], 0).reshape(self.shape)
 

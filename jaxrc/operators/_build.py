@@ -62,7 +62,16 @@ def require_operator_memory(size: int, degree: int, dtype: np.dtype) -> None:
     require_memory(
         3 * entries * (dtype.itemsize + 8),
         f"A reservoir of {size:,} neurons with {min(degree, size):,} links each",
-        "lower `size` or `degree`",
+        "lower `size` or `degree`" if degree > 3 else "lower `size`",
+    )
+
+
+def require_input_memory(size: int, input_size: int) -> None:
+    """Refuse dense input weights that cannot be drawn in the device's memory."""
+    require_memory(
+        24 * size * input_size,
+        f"Linking {input_size:,} inputs to {size:,} neurons",
+        "lower `size` or `input_size`",
     )
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from .._platform import choices
-from ._base import AbstractOperator, check_operand, per_row
+from ._base import AbstractOperator, as_floating, check_operand, per_row
 
 _FUSED_COLUMNS = 4
 
@@ -24,6 +25,11 @@ def safe_norm(x: Array, axis: int | None = None) -> Array:
     peak = lax.stop_gradient(jnp.abs(x).max(axis, keepdims=True, initial=0))
     squares = jnp.sum(jnp.where(peak == 0, 1, x / jnp.where(peak == 0, 1, peak)) ** 2, axis)
     return peak.squeeze(axis) * jnp.sqrt(squares + (x.size == 0))
+
+
+def singular_values(matrix: Float[Array, "rows columns"]) -> Float[Array, " values"]:
+    """Descending. JAX's `svdvals` and `norm` reserve a square matrix for the longer side."""
+    return jnp.linalg.svd(matrix, full_matrices=False, compute_uv=False)
 
 
 def multiply(
@@ -44,6 +50,11 @@ class Dense(AbstractOperator):
     """A matrix stored entry by entry."""
 
     matrix: Float[Array, "rows columns"]
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = as_floating("matrix", matrix)
+        if self.matrix.ndim < 2:
+            raise ValueError(f"`matrix` has shape {self.matrix.shape}, expected (rows, columns).")
 
     @property
     def shape(self) -> tuple[int, int]:

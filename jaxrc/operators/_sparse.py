@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,12 +12,19 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Integer
 
-from .._checks import is_traced
+from .._checks import as_real, as_size, is_traced
 from .._platform import platform
-from ._base import AbstractOperator, check_operand, per_row
+from ._base import AbstractOperator, as_floating, check_operand, per_row, require_dense
 
 _UNROLLED_LINKS = 16
 _CACHED_ROWS = 2**16
+
+
+def _as_indices(indices: Any) -> Any:
+    indices = as_real("indices", indices)
+    if not jnp.issubdtype(indices.dtype, jnp.integer):
+        raise TypeError(f"`indices` must hold integers, but holds {indices.dtype}.")
+    return indices
 
 
 class FixedDegree(AbstractOperator):
@@ -25,9 +33,9 @@ class FixedDegree(AbstractOperator):
     Links that share a column add up. A row with fewer links is padded with values of zero.
     """
 
-    indices: Integer[Array, "degree rows"]
-    values: Float[Array, "degree rows"]
-    columns: int = eqx.field(static=True)
+    indices: Integer[Array, "degree rows"] = eqx.field(converter=_as_indices)
+    values: Float[Array, "degree rows"] = eqx.field(converter=lambda a: as_floating("values", a))
+    columns: int = eqx.field(static=True, converter=lambda n: as_size("columns", n))
 
     def __check_init__(self) -> None:
         if self.indices.shape != self.values.shape or self.values.ndim < 2 or not self.values.size:
@@ -73,6 +81,7 @@ class FixedDegree(AbstractOperator):
         return lax.scan(lambda s, g: (s + _sum_links(g[0], g[1], x), None), total, groups)[0]
 
     def as_matrix(self) -> Float[Array, "rows columns"]:
+        require_dense(self)
         rows = jnp.arange(self.shape[0])[None]
         return jnp.zeros(self.shape, self.dtype).at[rows, self.indices].add(self.values)
 

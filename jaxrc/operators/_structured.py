@@ -3,13 +3,12 @@
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._checks import as_dtype, as_size, as_weights
-from ._base import AbstractOperator, check_operand, per_row
+from .._checks import as_size
+from ._base import AbstractOperator, as_entries, check_operand, per_row, require_dense
 
 
 class Diagonal(AbstractOperator):
@@ -33,6 +32,7 @@ class Diagonal(AbstractOperator):
         return per_row(self.weights, x) * x
 
     def as_matrix(self) -> Float[Array, "size size"]:
+        require_dense(self)
         return jnp.diag(self.weights)
 
     def transpose(self) -> "Diagonal":
@@ -63,6 +63,7 @@ class Cycle(AbstractOperator):
         return per_row(self.weights, x) * jnp.roll(x, 1, axis=0)
 
     def as_matrix(self) -> Float[Array, "size size"]:
+        require_dense(self)
         return jnp.roll(jnp.diag(self.weights), -1, axis=1)
 
     def _known_radius(self) -> Float[Array, ""]:
@@ -94,16 +95,11 @@ class Shift(AbstractOperator):
         return jnp.pad(moved, [(self.stride, 0)] + [(0, 0)] * (x.ndim - 1))
 
     def as_matrix(self) -> Float[Array, "size size"]:
+        require_dense(self)
         return jnp.diag(self.weights, -self.stride)
 
     def _known_radius(self) -> Float[Array, ""]:
         return jnp.zeros((), self.dtype)
-
-
-def as_entries(name: str, value: Any) -> Float[Array, "..."]:
-    """Finite numbers, in their own precision if they are a floating JAX array."""
-    floating = isinstance(value, jax.Array) and eqx.is_inexact_array(value)
-    return as_weights(name, value, value.dtype if floating else as_dtype(None))
 
 
 def _as_vector(weights: Any) -> Float[Array, " size"]:

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_scales, as_size
+from .._memory import require_memory
 from ..operators import AbstractOperator, Dense, FixedDegree
 from ..operators._build import Distribution, as_uniform, from_bits, random_columns
 from ._draw import as_distribution, as_probability, random_bits
@@ -68,6 +69,11 @@ def _shared(
     size: int, input_size: int, key: Any, scale: Any, distribution: Any, dtype: DTypeLike | None
 ) -> tuple[PRNGKeyArray, int, Float[Array, " inputs"], Distribution]:
     size, input_size = as_size("size", size), as_size("input_size", input_size)
+    require_memory(
+        24 * (size + input_size),
+        f"Linking {input_size:,} inputs to {size:,} neurons",
+        "lower `size` or `input_size`",
+    )
     scales = jnp.broadcast_to(as_scales("scale", scale, input_size, as_dtype(dtype)), input_size)
     return as_key(key), size, scales, as_distribution(distribution)
 

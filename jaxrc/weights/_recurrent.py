@@ -70,6 +70,7 @@ def cycle(
     Nothing is drawn, so `key` has no effect.
     """
     size, radius = _shared(size, spectral_radius, dtype)
+    require_operator_memory(size, 1, radius.dtype)
     return Cycle(jnp.broadcast_to(radius, (size,)))
 
 
@@ -91,6 +92,7 @@ def cycle_with_jumps(
     size, radius = _shared(size, spectral_radius, dtype)
     if (jump := as_size("jump", jump, 2)) >= size / 2:
         raise ValueError(f"`jump` is {jump}, expected less than half of `size`, which is {size}.")
+    require_operator_memory(size, 3, radius.dtype)
     return _jumps(size, jump, as_nonnegative("jump_weight", jump_weight, radius.dtype), radius)
 
 
