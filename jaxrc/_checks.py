@@ -42,6 +42,13 @@ def as_size(name: str, value: Any, minimum: int = 1) -> int:
     return size
 
 
+def as_washout(washout: Any, rows: int, what: str) -> int:
+    """`washout`, which must leave some of the `rows` that `what` describes."""
+    if (washout := as_size("washout", washout, 0)) >= rows:
+        raise ValueError(f"`washout` is {washout}, which leaves none of the {rows} {what}.")
+    return washout
+
+
 def as_dtype(dtype: DTypeLike | None) -> np.dtype:
     """A precision that JAX can deliver; `None` is JAX's default."""
     if dtype is None:
@@ -84,15 +91,32 @@ def as_real(name: str, value: Any) -> np.ndarray | Array:
         array = jnp.asarray(value)
     else:
         try:
-            array = np.asarray(value)
-            if array.dtype == object and value is not None:
-                array = array.astype(float)
+            array = _on_host(value)
         except (TypeError, ValueError) as error:
-            raise TypeError(f"`{name}` must be one array of real numbers: {error}") from None
+            columns = value.dtypes.items() if hasattr(value, "select_dtypes") else ()
+            others = [column for column, dtype in columns if dtype.kind not in "biuf"]
+            hint = f"; drop or convert the columns {others!r:.200}" if others else ""
+            raise TypeError(f"`{name}` must be one array of real numbers: {error}{hint}") from None
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
         held = "None" if value is None else array.dtype
         raise TypeError(f"`{name}` must hold real numbers, but holds {held}.")
     return array
+
+
+def _on_host(value: Any) -> np.ndarray:
+    """NumPy's conversion, with NaN for what a mask, NaT or pandas' NA marks as missing."""
+    array = np.asarray(value)
+    if array.dtype.kind == "m":
+        array = np.where(np.isnat(array), np.nan, array.astype(float))
+    if np.ma.is_masked(value):
+        array = np.where(np.ma.getmaskarray(value), np.nan, array)
+    if array.dtype == object and value is not None:
+        marked = np.where(value.isna(), np.nan, array) if hasattr(value, "isna") else array
+        return marked.astype(float)
+    # JAX knows neither the other byte order, which binary files bring, nor extended precision.
+    if array.dtype.kind == "f" and array.dtype.itemsize > 8:
+        return array.astype(float)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
 def as_bounded(
@@ -106,7 +130,10 @@ def as_bounded(
     known = np.asarray(numbers, np.float64)
     good = (np.abs(known) <= np.finfo(dtype).max) & valid(known)  # pyright: ignore
     if not good.all():
-        raise ValueError(f"`{name}` must be {expected}, but holds {known[~good][0]}.")
+        held = known[~good][0]
+        lost = np.dtype(dtype) == np.float32 and 0 < held < np.inf and not 1e-37 < held < 1e38
+        hint = f", which float32 cannot hold; rescale it, or {USE_FLOAT64}" if lost else ""
+        raise ValueError(f"`{name}` must be {expected}, but holds {held}{hint}.")
     return jnp.asarray(known, dtype)
 
 
@@ -211,7 +238,9 @@ def warn_if_unresolved(name: str, series: Any, dtype: DTypeLike) -> None:
         return
     exact = np.ascontiguousarray(np.asarray(series).T, dtype=np.float64)
     spread = np.fmax.reduce(exact, axis=1) - np.fmin.reduce(exact, axis=1)
-    moved = np.fmax.reduce(np.abs(exact - exact.astype(dtype)), axis=1)
+    # XLA takes numbers below the normal range for zero.
+    rounded = np.where(np.abs(exact) < np.finfo(np.float32).tiny, 0, exact.astype(dtype))
+    moved = np.fmax.reduce(np.abs(exact - rounded), axis=1)
     lost = np.flatnonzero((spread > 0) & (moved > 1e-4 * spread))
     if lost.size:
         warnings.warn(

@@ -23,7 +23,7 @@ from ._checks import (
 
 __all__ = ["mse", "nmse", "nrmse", "rmse", "valid_time"]
 
-Series = Float[Array, "time channels"]
+_Series = Float[Array, "time channels"]
 
 
 def mse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
@@ -74,7 +74,7 @@ def valid_time(
     return _valid_steps(predictions, targets, threshold) * dt
 
 
-def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[Series, Series]:
+def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[_Series, _Series]:
     predicted = shape_series("predictions", predictions)
     wanted = shape_series("targets", targets)
     if predicted.shape != wanted.shape:
@@ -98,7 +98,7 @@ def _precision(series: np.ndarray | Array) -> np.dtype:
 
 
 class _Comparison(NamedTuple):
-    errors: Series
+    errors: _Series
     """Zero wherever a step is left out or has diverged, which keeps derivatives finite."""
     counted: Bool[Array, " time"]
     diverged: Bool[Array, " time"]
@@ -106,7 +106,7 @@ class _Comparison(NamedTuple):
     """Whether the targets are of a kind that a direct call refuses."""
 
 
-def _compare(predictions: Series, targets: Series, normalize: bool) -> _Comparison:
+def _compare(predictions: _Series, targets: _Series, normalize: bool) -> _Comparison:
     counted = ~jnp.isnan(targets).any(axis=1)
     meaningless = jnp.isinf(targets).any() | ~counted.any()
     targets = jnp.where(counted[:, None], targets, 0)
@@ -117,7 +117,7 @@ def _compare(predictions: Series, targets: Series, normalize: bool) -> _Comparis
     return _Comparison(errors, counted, diverged, meaningless)
 
 
-def _deviation(targets: Series, rows: Bool[Array, "time 1"]) -> Float[Array, "1 channels"]:
+def _deviation(targets: _Series, rows: Bool[Array, "time 1"]) -> Float[Array, "1 channels"]:
     """Each channel's standard deviation, taken on a unit range so that no square overflows."""
     fixed = jax.lax.stop_gradient(targets)
     low = fixed.min(axis=0, keepdims=True, where=rows, initial=jnp.inf)
@@ -129,7 +129,7 @@ def _deviation(targets: Series, rows: Bool[Array, "time 1"]) -> Float[Array, "1 
 
 
 @jax.jit(static_argnames=("normalize", "root"))
-def _error(predictions: Series, targets: Series, normalize: bool, root: bool) -> Float[Array, ""]:
+def _error(predictions: _Series, targets: _Series, normalize: bool, root: bool) -> Float[Array, ""]:
     errors, counted, diverged, meaningless = _compare(predictions, targets, normalize)
     largest = jax.lax.stop_gradient(jnp.abs(errors).max())
     unit = jnp.where(largest > 0, largest, 1)
@@ -142,7 +142,7 @@ def _error(predictions: Series, targets: Series, normalize: bool, root: bool) ->
 
 @jax.jit
 def _valid_steps(
-    predictions: Series, targets: Series, threshold: Float[Array, ""]
+    predictions: _Series, targets: _Series, threshold: Float[Array, ""]
 ) -> Float[Array, ""]:
     errors, _, diverged, meaningless = _compare(predictions, targets, normalize=True)
     failed = diverged | (jnp.sqrt(jnp.mean(errors**2, axis=1)) > threshold)

@@ -25,7 +25,8 @@ from .._memory import require_memory
 from .._text import record
 from ..operators._dense import matmul
 from ..systems import AbstractSystem, drive, system_dtype
-from ._runs import centre, check_working, reservoir_of, white_inputs
+from ..systems._model import check_working
+from ._runs import centre, reservoir_of, white_inputs
 
 _BLOCKS = 10
 _BATCH = 64
@@ -83,14 +84,15 @@ def processing_capacity(
             f"`steps` is {steps}, too few to tell capacity from chance with {size} outputs; "
             f"expected at least {least}."
         )
+    washout = max(as_size("washout", washout, 0), *lags)
     channels = reservoir.input_size - len(reservoir._raw_channels())
     count = sum(math.comb(reach * channels + d, d + 1) for d, reach in enumerate(lags))
     require_memory(
-        4 * steps * (size + _BATCH) * itemsize + 100 * min(count, 10**24) * len(lags),
+        (4 * steps * (size + _BATCH) + 2 * washout * size) * itemsize
+        + 100 * min(count, 10**24) * len(lags),
         f"Estimating {count:,} capacities from {steps:,} steps of {size:,} outputs",
-        "lower `lags` or `steps`",
+        "lower `lags` or `steps`, or `washout`",
     )
-    washout = max(as_size("washout", washout, 0), *lags)
     result = _capacity(reservoir, lags, steps - steps % _BLOCKS, washout, as_key(key))
     if not is_traced(result.total) and jnp.isnan(result.total):
         raise ValueError("The run of `system` on white inputs holds NaN or infinity: it diverged.")

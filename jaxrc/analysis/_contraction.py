@@ -20,9 +20,10 @@ from jaxtyping import Array, Float
 from ..operators import AbstractOperator, Cycle, Dense, Diagonal, FixedDegree, Shift
 from ..operators._base import Scaled, Transposed
 from ..operators._blocks import Banded, BlockDiagonal
-from ..operators._dense import safe_norm
+from ..operators._dense import safe_norm, singular_values
 from ..operators._matrix import as_dense, is_large, wrap
 from ..systems import ESN, AbstractSystem, BarronReservoir, LinearSystem, Model, VolterraKernel
+from ..systems._base import parts_of
 from ..systems._compose import Chain, Concat
 from ..systems._es2n import ES2N
 from ..systems._flow import ContinuousESN
@@ -121,8 +122,7 @@ def _is_lipschitz(system: AbstractSystem) -> bool:
         return False
     if hasattr(system, "activation") and _slope(system) == math.inf:
         return False
-    parts = jax.tree.leaves(vars(system), lambda x: isinstance(x, AbstractSystem))
-    return all(_is_lipschitz(part) for part in parts if isinstance(part, AbstractSystem))
+    return all(map(_is_lipschitz, parts_of(system)))
 
 
 def _is_squashed(system: Any) -> bool:
@@ -229,7 +229,7 @@ def _absolute(A: AbstractOperator) -> AbstractOperator:
 
 def _norm(matrix: Float[Array, "rows columns"]) -> Float[Array, ""]:
     finite = jnp.isfinite(matrix).all()
-    return jnp.where(finite, jnp.linalg.norm(jnp.where(finite, matrix, 0), 2), jnp.inf)
+    return jnp.where(finite, singular_values(jnp.where(finite, matrix, 0)).max(initial=0), jnp.inf)
 
 
 def _tiny(array: Array) -> float:

@@ -12,9 +12,10 @@ from .._checks import is_traced
 from .._text import record
 from ..operators._matrix import DENSE_SIZE
 from ..systems import ESN, AbstractSystem, LinearSystem, assemble, system_dtype
+from ..systems._model import check_working
 from ._contraction import contraction
 from ._rest import Derivative, rest_radius
-from ._runs import check_working, reservoir_of
+from ._runs import reservoir_of
 from ._stability import finite_weights, linear_forgets, radius_of, rounding_margin
 from ._view import as_linear, is_exact
 

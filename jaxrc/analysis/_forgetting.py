@@ -10,13 +10,15 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from .._checks import as_key, as_positive, as_real, as_scalar, as_series, as_size, is_traced
+from .._checks import as_key, as_positive, as_real, as_scalar, as_size, is_traced
 from .._memory import require_memory
 from .._text import record
 from ..operators._build import for_platform
 from ..systems import AbstractSystem, State
+from ..systems._base import as_inputs
+from ..systems._model import check_working
 from ..systems._scan import checkpointed_scan, settle_state
-from ._runs import as_inputs, flatten
+from ._runs import flatten
 
 
 class Forgetting(NamedTuple):
@@ -100,6 +102,7 @@ def input_forgetting(
             or how many to make, each by turning `inputs` as a ring by a random number of rows.
         key: Draws those numbers.
     """
+    check_working("system", system)
     inputs = as_inputs(system, inputs)
     if isinstance(pasts, numbers.Real):
         runs = _as_runs("pasts", pasts, system, inputs)
@@ -116,16 +119,14 @@ def input_forgetting(
             f"(runs, time, {system.input_size}) with at least 2 runs."
         )
     _as_runs("pasts", len(given), system, inputs)
-    each = [
-        as_series(f"pasts[{i}]", p, inputs.dtype, system.input_size) for i, p in enumerate(given)
-    ]
-    system._warn_beyond_bound(jnp.concatenate(each))
+    each = [as_inputs(system, past, f"pasts[{i}]") for i, past in enumerate(given)]
     return _after_pasts(system, inputs, jnp.stack(each, -1))
 
 
 def _check_starts(
     system: AbstractSystem, inputs: Any, starts: Any, scale: Any
 ) -> tuple[Array, int, Array | None]:
+    check_working("system", system)
     inputs = as_inputs(system, inputs)
     scale = None if scale is None else as_positive("scale", scale, inputs.dtype)
     return inputs, _as_runs("starts", starts, system, inputs), scale

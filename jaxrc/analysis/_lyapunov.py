@@ -14,13 +14,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._checks import as_real, as_series, as_size, is_traced
+from .._checks import as_real, as_size, as_washout, is_traced
 from .._memory import require_memory
 from ..operators._build import for_platform
 from ..operators._dense import safe_norm
 from ..systems import AbstractSystem, Model, drive, system_dtype
+from ..systems._base import as_inputs
+from ..systems._model import check_working
 from ..systems._scan import checkpointed_scan
-from ._runs import Vector, as_inputs, as_washout, check_working, fixed_noise, flatten
+from ..training._closed_loop import as_loop, check_closable
+from ._runs import Vector, fixed_noise, flatten
 
 
 def lyapunov_spectrum(
@@ -47,25 +50,12 @@ def lyapunov_spectrum(
         washout: The first steps, which are not counted. `None` is a tenth of `steps`.
     """
     check_working("model", model)
-    dtype, steps = system_dtype(model), as_size("steps", steps)
-    sizes = f"`model` has {model.input_size} inputs and {model.output_size} outputs"
-    channels = model.input_size - model.output_size
-    if channels < 0:
-        raise ValueError(
-            f"{sizes}; to be fed its outputs it needs at least as many inputs. For a system that "
-            "is driven, use `conditional_lyapunov_spectrum`."
-        )
-    history = as_series("history", history, dtype, model.input_size)
-    model._warn_beyond_bound(history)
-    count = _as_count(count, model.state_size + model.output_size, steps, dtype)
-    if known is None and channels:
-        raise ValueError(f"{sizes}, so it needs `known`, of shape ({steps}, {channels}).")
-    if known is not None and not channels:
-        raise ValueError(f"{sizes}, which leaves no channel for `known`; leave it out.")
-    known = as_series("known", known, dtype, channels) if channels else jnp.zeros((steps, 0), dtype)
-    if len(known) != steps:
-        raise ValueError(f"`known` has {len(known)} rows, expected `steps`, which is {steps}.")
-    exponents = _closed(model, history, known, count, as_washout(washout, steps, "`steps`"))
+    driven = " For a system that is driven, use `conditional_lyapunov_spectrum`."
+    check_closable(model, driven)
+    steps, size = as_size("steps", steps), model.state_size + model.output_size
+    count = _as_count(count, size, steps, system_dtype(model))
+    history, known = as_loop(model, history, steps, known)
+    exponents = _closed(model, history, known, count, _as_washout(washout, steps, "`steps`"))
     return _reported(exponents, "The closed loop of `model`")
 
 
@@ -83,9 +73,10 @@ def conditional_lyapunov_spectrum(
         count: How many exponents, up to `state_size`.
         washout: The first rows, which are not counted. `None` is a tenth of them.
     """
+    check_working("system", system)
     inputs = as_inputs(system, inputs)
     count = _as_count(count, max(system.state_size, 1), len(inputs), inputs.dtype)
-    washout = as_washout(washout, len(inputs), "rows of `inputs`")
+    washout = _as_washout(washout, len(inputs), "rows of `inputs`")
     if not system.state_size:
         return jnp.full(1, -jnp.inf, inputs.dtype)
     return _reported(_driven(system, inputs, count, washout), "The run of `system`")
@@ -125,6 +116,10 @@ def _dimension(exponents: Float[Array, " count"]) -> Float[Array, ""]:
     following = jnp.append(exponents, -jnp.inf)[whole.sum()]
     dimension = whole.sum() - jnp.sum(exponents, where=whole) / following
     return jnp.where((exponents < jnp.inf).all(), dimension, jnp.nan)
+
+
+def _as_washout(washout: Any, steps: int, what: str) -> int:
+    return as_washout(steps // 10 if washout is None else washout, steps, what)
 
 
 def _as_count(count: Any, most: int, steps: int, dtype: Any) -> int:

@@ -6,9 +6,11 @@ import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_key, as_size
+from .._memory import require_memory
 from ..readouts import AbstractEstimator
-from ..systems import AbstractSystem, LinearSystem, check_system
+from ..systems import AbstractSystem, LinearSystem, system_dtype
 from ..systems._base import teaches
+from ..systems._model import check_working
 from ..training import fit
 from ._runs import Viewed, reservoir_of, white_inputs
 from ._subspaces import reachable_part
@@ -40,6 +42,9 @@ def memory_curve(
     reservoir, lags = _reservoir(system), as_size("lags", lags)
     if type(reservoir) is not LinearSystem:
         return _estimate(reservoir, lags, steps, readout, as_key(key))
+    require_memory(
+        64 * lags * reservoir.input_size**2, f"A memory curve of {lags:,} lags", "lower `lags`"
+    )
     part = reachable_part("memory_curve", reservoir)
     return jnp.asarray(_exact_curve(part.A, part.B, lags), reservoir.D.dtype)
 
@@ -65,7 +70,7 @@ def memory_capacity(
 
 
 def _reservoir(system: AbstractSystem) -> AbstractSystem:
-    check_system("system", system)
+    check_working("system", system)
     return reservoir_of(system)
 
 
@@ -102,6 +107,11 @@ def _estimate(
     steps = max(20 * reservoir.output_size, 5000) if steps is None else as_size("steps", steps, 2)
     washout = max(lags, 200)
     split = washout + steps
+    require_memory(
+        4 * (split + steps) * lags * reservoir.input_size * system_dtype(reservoir).itemsize,
+        f"Recalling {lags:,} lags over {split + steps:,} steps",
+        "lower `lags` or `steps`",
+    )
     inputs, drawn, _ = white_inputs(reservoir, split + steps, key)
     rows = np.arange(len(inputs))[:, None] - np.arange(lags)
     past = inputs[:, drawn][rows].reshape(len(inputs), -1)

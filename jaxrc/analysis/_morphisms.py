@@ -10,10 +10,12 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from .._checks import as_series, as_weights
+from .._checks import as_weights
 from .._text import record
 from ..operators._dense import matmul
-from ..systems import AbstractSystem, State, check_system, system_dtype
+from ..systems import AbstractSystem, State, system_dtype
+from ..systems._base import as_inputs
+from ..systems._model import check_working
 from ..systems._scan import settle_state
 
 
@@ -35,11 +37,12 @@ def morphism_residuals(
     f of the first result with the second, and `.output` the two outputs. The systems may be of any
     kind. `f` is a function, such as a reduction's `project`, or a matrix that acts on flat states.
     """
-    check_system("a", a)
-    check_system("b", b)
+    check_working("a", a)
+    check_working("b", b)
     check_channels(a, b)
     dtype = system_dtype(a)
-    inputs = as_series("inputs", inputs, dtype, a.input_size)
+    inputs = as_inputs(a, inputs)
+    b._warn_beyond_bound(inputs)
     if not callable(f):
         matrix = as_weights("f", f, dtype)
         if matrix.shape != (b.state_size, a.state_size):

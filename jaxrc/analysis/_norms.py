@@ -11,9 +11,10 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from .._checks import as_scalar, as_size, is_traced, require_host
+from .._memory import require_memory
 from .._status import Status
 from ..operators._base import Scaled
-from ..operators._dense import matmul, safe_norm
+from ..operators._dense import matmul, safe_norm, singular_values
 from ..operators._matrix import as_dense, is_large, wrap
 from ..systems import AbstractSystem, LinearSystem, assemble_linear
 from ._factors import factorize
@@ -61,7 +62,7 @@ def _peak(system: LinearSystem) -> Float[Array, ""]:
         system, jax.pure_callback(peak_frequency, like, *matrices, vmap_method="sequential")
     )
     finite = jnp.isfinite(response).all()
-    return jnp.where(finite, jnp.linalg.norm(jnp.where(finite, response, 0), 2), jnp.nan)
+    return jnp.where(finite, singular_values(jnp.where(finite, response, 0)).max(), jnp.nan)
 
 
 def l1_norm(system: AbstractSystem, *, start: int = 0) -> Float[Array, ""]:
@@ -72,6 +73,11 @@ def l1_norm(system: AbstractSystem, *, start: int = 0) -> Float[Array, ""]:
     under a transformation 4,096 steps are summed.
     """
     linear, start = as_linear(system), as_size("start", start, 0)
+    require_memory(
+        2 * start * linear.D.size * linear.D.dtype.itemsize,
+        f"An impulse response of {start:,} steps",
+        "lower `start`",
+    )
     sums, rest = _sum(linear, start, lambda sums, rest: rest <= 1e-9 * sums[start:].sum(0).max())
     return sums[start:].sum(0).max() + rest
 

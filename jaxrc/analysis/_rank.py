@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array, Float
 
-from .._checks import is_traced
+from .._checks import as_washout, is_traced
 from .._memory import require_memory
-from ..operators._dense import safe_norm
+from ..operators._dense import safe_norm, singular_values
 from ..systems import AbstractSystem, Model, drive
-from ._runs import Viewed, as_inputs, as_washout, centre, reservoir_of
+from ..systems._base import as_inputs
+from ..systems._model import check_working
+from ._runs import Viewed, centre, reservoir_of
 
 
 def effective_rank(
@@ -24,8 +26,11 @@ def effective_rank(
     are constant or empty have 0. With `features`, it is that of what a readout sees instead: the
     outputs of `system`, or of a model's reservoir.
     """
+    check_working("system", system)
     inputs = as_inputs(system, inputs)
-    washout = as_washout(washout, len(inputs), "rows of `inputs`")
+    washout = as_washout(
+        len(inputs) // 10 if washout is None else washout, len(inputs), "rows of `inputs`"
+    )
     reservoir = reservoir_of(system)
     columns = reservoir.output_size if features else reservoir.state_size
     require_memory(
@@ -48,7 +53,7 @@ def _rank(system: AbstractSystem, inputs: Array, washout: int, features: bool) -
     rows = drive(Viewed(system, not features), system.init_state(), inputs)[1][washout:]
     finite = jnp.isfinite(rows).all()
     rows = jnp.where(finite, rows, 0)
-    values = jnp.linalg.svdvals(centre(rows))
+    values = singular_values(centre(rows))
     kept = values > 2 * jnp.finfo(rows.dtype).eps * safe_norm(rows)
     total = jnp.sum(values, where=kept)
     entropy = entr(jnp.where(kept, values / jnp.where(kept.any(), total, 1), 1)).sum()

@@ -1,4 +1,4 @@
-"""What the analyses that run a system share: checks, inputs, and views of its state."""
+"""What the analyses that run a system share: inputs, and views of its state."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,30 +10,22 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from .._checks import as_series, as_size, is_traced
-from ..systems import AbstractSystem, Model, State, VolterraKernel, check_system, system_dtype
-from ..systems._model import check_fitted
+from ..systems import AbstractSystem, Model, State, system_dtype
 from ..systems._scan import settle_state
+from ..systems._wrapper import AbstractWrapper
 
 Vector = Float[Array, " states"]
 
 
-class Viewed(AbstractSystem):
-    """`system` with nothing but its step. With `states`, its output is its state as one vector."""
+class Viewed(AbstractWrapper):
+    """`system` less its way of training. With `states`, its output is its state as one vector."""
 
     system: AbstractSystem
     states: bool = eqx.field(static=True)
 
     @property
-    def input_size(self) -> int:
-        return self.system.input_size
-
-    @property
     def output_size(self) -> int:
         return self.system.state_size if self.states else self.system.output_size
-
-    def init_state(self) -> State:
-        return self.system.init_state()
 
     def step(self, state: State, u: Float[Array, " inputs"]) -> tuple[State, Array]:
         return self._show(*self.system.step(state, u))
@@ -46,41 +38,10 @@ class Viewed(AbstractSystem):
             y = jnp.concatenate([a.reshape(-1, *y.shape[1:]) for a in jax.tree.leaves(state)])
         return state, y
 
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        return self.system._rounding_gain()
-
 
 def reservoir_of(system: AbstractSystem) -> AbstractSystem:
     """The reservoir of a model, or else `system`."""
     return system.reservoir if isinstance(system, Model) else system
-
-
-def check_working(name: str, system: Any) -> None:
-    """Raise unless `system` is one system that can run, and not the result of a failed fit."""
-    check_system(name, system)
-    if isinstance(system, VolterraKernel) and not system.output_size:
-        raise ValueError(
-            f"`{name}` is a VolterraKernel, which has no state or outputs until `fit` gives it "
-            "anchors; pass the fitted model."
-        )
-    if isinstance(system, Model) and not is_traced(system.status):
-        check_fitted(system, name)
-
-
-def as_inputs(system: AbstractSystem, inputs: Any) -> Float[Array, "time inputs"]:
-    """Check `system`, and `inputs` as a series that drives it."""
-    check_working("system", system)
-    inputs = as_series("inputs", inputs, system_dtype(system), system.input_size)
-    system._warn_beyond_bound(inputs)
-    return inputs
-
-
-def as_washout(washout: Any, steps: int, what: str) -> int:
-    """`washout`, which must leave some of `steps`. `None` is a tenth of them."""
-    washout = steps // 10 if washout is None else as_size("washout", washout, 0)
-    if washout >= steps:
-        raise ValueError(f"`washout` is {washout}, which leaves none of the {steps} {what}.")
-    return washout
 
 
 def flatten(

@@ -5,7 +5,6 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 
-from .._checks import is_traced
 from ..operators._matrix import as_dense
 from ..systems import (
     LinearReadout,
@@ -65,5 +64,4 @@ def _check(name: str, system: Any, kinds: tuple[type, ...]) -> None:
             f"`{name}` must be a {' or '.join(kind.__name__ for kind in kinds)}, or a model fitted "
             f"on one by `Ridge`, but is {held}. `reduce` shrinks any system."
         )
-    if isinstance(system, Model) and not is_traced(system.status):
-        check_fitted(system, name)
+    check_fitted(system, name)

@@ -10,7 +10,15 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from .._checks import USE_FLOAT64, as_dtype, as_positive, as_scalar, as_size, is_traced
+from .._checks import (
+    USE_FLOAT64,
+    as_dtype,
+    as_positive,
+    as_scalar,
+    as_size,
+    check_values,
+    is_traced,
+)
 from .._memory import require_memory
 from .._status import Status
 from ..operators._dense import matmul, safe_norm
@@ -50,6 +58,9 @@ class AbstractOnlineEstimator(AbstractEstimator, Generic[State]):
                 f"`x` has shape {x.shape} and `y` {y.shape}, expected ({readout.input_size},) and "
                 f"({readout.output_size},), as given to `init_state`."
             )
+        if not is_traced(x, y) and not np.isnan(y).any():
+            check_values("x", np.asarray(x)[None], x.dtype)
+            check_values("y", np.asarray(y)[None], y.dtype, missing=True)
         weight = (~jnp.isnan(y).any()).astype(y.dtype)
         return self._consider(state, x, y, weight), readout.step((), x)[1]
 
@@ -107,8 +118,9 @@ class LMS(AbstractOnlineEstimator[Array]):
     def init_state(
         self, features: int, outputs: int, *, dtype: DTypeLike | None = None
     ) -> Float[Array, "1+features outputs"]:
-        shape = 1 + as_size("features", features), as_size("outputs", outputs)
-        return jnp.zeros(shape, as_dtype(dtype))
+        features, outputs = as_size("features", features), as_size("outputs", outputs)
+        self.check(features, outputs, 1, dtype := as_dtype(dtype))
+        return jnp.zeros((1 + features, outputs), dtype)
 
     def readout(self, state: Array) -> LinearReadout:
         return LinearReadout(state[1:], state[0], jnp.zeros((), state.dtype))
@@ -239,7 +251,7 @@ class RLS(AbstractOnlineEstimator[_Recursion]):
     def check(self, features: int, outputs: int, rows: int, dtype: np.dtype) -> None:
         require_memory(
             4 * features * (features + outputs) * dtype.itemsize,
-            f"RLS on {features:,} features in {dtype}",
+            f"RLS on {features:,} features and {outputs:,} outputs in {dtype}",
             "lower the reservoir's `size`, or use `LMS`",
         )
         if not is_traced(self.forgetting) and not self._remembers(features, dtype):

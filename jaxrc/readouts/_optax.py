@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from .._checks import as_size
+from .._memory import require_memory
 from .._status import Status
 from ..operators._dense import matmul
 from ..systems import AbstractSystem, LinearReadout, ModuleReadout
@@ -106,6 +107,12 @@ class OptaxReadout(AbstractHoldingEstimator):
 
     def check(self, features: int, outputs: int, rows: int, dtype: np.dtype) -> None:
         super().check(features, outputs, rows, dtype)
+        batch = self.batch_size or 0
+        require_memory(
+            4 * self.steps + 2 * batch * (features + outputs) * dtype.itemsize,
+            f"Taking {self.steps:,} steps on {batch or rows:,} rows of {features:,} features",
+            "lower the `steps` or the `batch_size` of OptaxReadout",
+        )
         if self.module is None:
             return
         wanted = f"`module` must map the reservoir's {features} outputs to {outputs} targets"

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._memory import require_memory
 from ..systems import ESN, AbstractSystem, LinearReadout, State
 from ..systems._scan import settle_state
-from ..training._one_step import deviation
+from ..training._closed_loop import deviation
 from ._balance import DIVERGED, Balancing, balance, sample_run
 from ._projected import ProjectedSystem
 from ._result import Coordinates
@@ -113,6 +114,11 @@ class Basis:
     @functools.cached_property
     def _remoteness(self) -> np.ndarray:
         """The linear function that best tells the initial state from the sampled ones."""
+        require_memory(
+            16 * len(self.mean) ** 2,
+            f"The covariance of {len(self.mean):,} states",
+            "lower the reservoir's `size`, or use `balanced_projection`",
+        )
         covariance = self._offsets.T @ self._offsets
         covariance[np.diag_indices_from(covariance)] += 1e-14 * np.trace(covariance)
         return np.linalg.solve(covariance, self._first)

@@ -12,20 +12,11 @@ from .._status import Status
 from ..metrics import valid_time
 from ..systems import AbstractSystem, Model, State
 from ..systems._scan import settle_state
-from ..training._one_step import check_one_step
+from ..training._closed_loop import check_one_step
 from ._goal import Score
 from ._rows import Rows, outputs_of
 
 _STARTS = 20
-
-
-def check_channels(model: AbstractSystem) -> None:
-    """Refuse a model that cannot be fed its own outputs."""
-    if model.input_size < model.output_size:
-        raise ValueError(
-            f"`horizon` is given, but `model` has {model.input_size} inputs and "
-            f"{model.output_size} outputs; to be fed its outputs it needs at least as many inputs."
-        )
 
 
 class Forecasts:

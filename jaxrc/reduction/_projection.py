@@ -6,11 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import as_key, as_series, as_size, is_traced
+from .._checks import as_key, as_size, as_washout, is_traced
 from .._status import FAILURES, Status
 from ..operators._dense import matmul
-from ..systems import AbstractSystem, Model, check_system, system_dtype
-from ..systems._model import check_fitted
+from ..systems import AbstractSystem, Model, system_dtype
+from ..systems._base import as_inputs
+from ..systems._model import check_working
 from ..systems._scan import settle_state
 from ._balance import DIVERGED, balance, require_room, sample_run
 from ._projected import ProjectedSystem
@@ -42,21 +43,15 @@ def balanced_projection(
         A `Reduction`. A direct call raises on failure. Under a transformation it cannot: `status`
         names the fault and the reduced system's state holds NaN.
     """
-    check_system("model", model)
+    check_working("model", model)
     dtype = system_dtype(model)
-    inputs = as_series("inputs", inputs, dtype, model.input_size)
+    inputs = as_inputs(model, inputs)
     states = as_part("states", states, model.state_size)
-    washout = as_size("washout", washout, 0)
-    if washout >= len(inputs):
-        raise ValueError(
-            f"`washout` is {washout}, which leaves none of the {len(inputs)} rows of `inputs`."
-        )
+    washout = as_washout(washout, len(inputs), "rows of `inputs`")
     require_room(len(inputs), model.state_size, dtype.itemsize)
     reduction = _project(model, inputs, states, washout, as_key(key))
-    if not is_traced(reduction.status):
-        check_fitted(model)
-        if int(reduction.status) == Status.NONFINITE_STATES:
-            raise ValueError(DIVERGED)
+    if not is_traced(reduction.status) and int(reduction.status) == Status.NONFINITE_STATES:
+        raise ValueError(DIVERGED)
     return reduction
 
 

@@ -10,18 +10,21 @@ from jaxtyping import Array, PRNGKeyArray
 from tqdm import tqdm
 
 from .._checks import as_key, as_nonnegative, as_size, require_host
+from .._memory import require_memory
 from .._status import Status
+from ..analysis._runs import reservoir_of
 from ..analysis._view import is_exact
 from ..readouts import AbstractEstimator, Ridge
-from ..systems import ESN, AbstractSystem, LinearReadout, Model, Scaling, check_system, system_dtype
-from ..systems._model import check_fitted
+from ..systems import ESN, AbstractSystem, LinearReadout, Model, Scaling, system_dtype
+from ..systems._model import check_working
 from ..training import report
+from ..training._closed_loop import check_closable
 from ._balance import require_room
 from ._basis import Basis
 from ._canonical import balance_fully
 from ._estimator import choose_estimator, settle_penalty
 from ._exact import choose_truncation
-from ._forecasts import Forecasts, check_channels
+from ._forecasts import Forecasts
 from ._goal import PERFECT, Goal
 from ._neurons import NetworkBuilder
 from ._projection import as_part
@@ -81,7 +84,7 @@ def reduce(
         A `Reduction`. A search that finds nothing smaller returns the original. Given sizes are
         returned whatever their error. Either miss warns, and sets `Status.TOLERANCE_MISSED`.
     """
-    check_system("model", model)
+    check_working("model", model)
     arguments = (
         model,
         inputs,
@@ -95,20 +98,19 @@ def reduce(
         key,
     )
     require_host("reduce", "`balanced_projection`", arguments)
-    check_fitted(model)
     as_nonnegative("tolerance", tolerance, "float32")
     tolerance, washout = float(tolerance), as_size("washout", washout, 0)
     if closed := horizon is not None:
         horizon = as_size("horizon", horizon, 2)
-        check_channels(model)
+        check_closable(model, " Leave `horizon` out.")
         if tolerance >= 1:
             raise ValueError(
                 f"`tolerance` is {tolerance:g}, but with `horizon` it is the share of the valid "
                 "time that may be lost, below 1; 0.1 allows a tenth."
             )
-    original, model = model, _with_readout(model) if _has_neurons(model) else model
-    reservoir = model.reservoir if isinstance(model, Model) else model
-    network = reservoir if isinstance(reservoir, ESN) and _has_neurons(reservoir) else None
+    reservoir = reservoir_of(model)
+    network = _as_network(reservoir)
+    original, model = model, _with_readout(model) if network is model else model
     if states is not None:
         states = as_part("states", states, model.state_size)
     if neurons is not None:
@@ -227,9 +229,17 @@ def _finish(model: AbstractSystem, choice: Choice, trial: Trial) -> tuple[Abstra
     return model._around(reservoir, readout, status), status
 
 
-def _has_neurons(system: AbstractSystem) -> bool:
+def _as_network(system: AbstractSystem) -> ESN | None:
+    """`system`, if neurons can be chosen from it."""
     # A subclass may take another step. Several leaks do not commute with a change of basis.
-    return type(system) is ESN and system.leak.ndim == 0
+    if type(system) is not ESN or system.leak.ndim:
+        return None
+    require_memory(
+        8 * system.size * system.state_size,
+        f"Choosing among {system.size:,} neurons, with their weights as a dense matrix,",
+        "lower the reservoir's `size`, or use `balanced_projection`",
+    )
+    return system
 
 
 def _with_readout(network: AbstractSystem) -> Model:

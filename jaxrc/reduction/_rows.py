@@ -8,8 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._checks import as_bounded, as_series
+from .._checks import as_series, as_washout, shape_series, warn_if_unresolved
 from ..systems import AbstractSystem, Model, scan, system_dtype
+from ..systems._base import as_inputs
+from ..training._validation import as_fraction
 
 
 class Rows(NamedTuple):
@@ -53,13 +55,7 @@ def split_rows(
             )
         parts.append(as_part("validation[0]", validation[0], "validation[1]", validation[1]))
     else:
-        if np.ndim(validation) != 0:
-            raise ValueError(
-                f"`validation` has shape {np.shape(validation)}, expected a fraction or an "
-                "(inputs, targets) pair."
-            )
-        as_bounded("validation", validation, "float32", lambda f: (f > 0) & (f < 1), "in (0, 1)")
-        held = round(float(validation) * split)
+        held = round(as_fraction(validation) * split)
         if held < 2 or split - held < washout + 2:
             raise ValueError(
                 f"Of the {split} rows of `inputs`, `washout` takes {washout} and `validation` "
@@ -95,11 +91,10 @@ def _as_part(
             f"`{name}` holds {len(inputs)} series, and `reduce` takes one. Pass the longest, and "
             "another with its targets as `validation`."
         )
-    inputs = as_series(name, inputs, dtype, model.input_size)
-    if washout >= len(inputs):
-        raise ValueError(
-            f"`washout` is {washout}, which leaves none of the {len(inputs)} rows of `{name}`."
-        )
+    given = shape_series(name, inputs, model.input_size)
+    inputs = as_inputs(model, given, name)
+    warn_if_unresolved(name, given, dtype)
+    as_washout(washout, len(inputs), f"rows of `{name}`")
     if targets is None and closed:
         following = np.asarray(inputs)[1:, : model.output_size]
         return inputs, np.pad(following, ((0, 1), (0, 0)), constant_values=np.nan)
@@ -108,7 +103,9 @@ def _as_part(
         if not np.isfinite(outputs).all():
             raise ValueError(f"The outputs of `model` reach NaN or infinity on `{name}`.")
         return inputs, outputs
-    targets = as_series(target_name, targets, dtype, model.output_size, missing=True)
+    given = shape_series(target_name, targets, model.output_size)
+    targets = as_series(target_name, given, dtype, missing=True)
+    warn_if_unresolved(target_name, given, dtype)
     if len(targets) != len(inputs):
         raise ValueError(
             f"`{name}` has {len(inputs)} rows and `{target_name}` {len(targets)}, expected as many."

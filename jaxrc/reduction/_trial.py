@@ -15,8 +15,8 @@ from ..readouts import AbstractEstimator, ConstrainedLeastSquares
 from ..systems import AbstractSystem, Identity, LinearReadout, Model, Parallel, Scaling
 from ..systems._lesson import Lesson
 from ..training import regress
+from ..training._closed_loop import deviation
 from ..training._fit import solve_lesson
-from ..training._one_step import deviation
 from ._forecasts import Forecasts
 from ._goal import Score
 from ._result import Coordinates

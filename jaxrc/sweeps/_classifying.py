@@ -17,7 +17,7 @@ from ..training._calibration import FOLDS, fold_of, temperature
 from ..training._classify import bare_model, represent, unlabelled
 from ..training._representations import AbstractSummary, ModelSpace, summarise
 from ..training._sequences import Layout, Sequences, lane_width, lay_out
-from ..training._series import Timeline
+from ..training._series import Timeline, series_lengths
 from ._data import Data, positions, present
 from ._fitting import Fitted, Rows
 from ._frozen import Frozen
@@ -178,8 +178,7 @@ def classifying_job(
 
 
 def _sequences(timeline: Timeline) -> Sequences:
-    lengths = np.diff(np.flatnonzero(np.append(positions(timeline), 0) == 0))
-    return Sequences(timeline.inputs, lengths, "list")
+    return Sequences(timeline.inputs, series_lengths(positions(timeline)), "list")
 
 
 def _calibration(build: Frozen, data: Data, standardize: bool) -> Job | None:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from .._checks import as_scalar
-from ..training._series import Timeline, as_timeline
+from ..training._series import Timeline, as_timeline, series_lengths
+from ..training._validation import as_fraction, checking_pair, is_pair
 
 
 class Data(NamedTuple):
@@ -28,10 +28,8 @@ def split_data(
     """Check the data, and hold out a trailing fraction of each series or a pair of its own."""
     whole = _on_host(as_timeline(inputs, targets, input_size, washout, dtype))
     if is_pair(validation):
-        try:
+        with checking_pair():
             held = _on_host(as_timeline(validation[0], validation[1], input_size, washout, dtype))
-        except ValueError as error:
-            raise ValueError(f"In `validation`: {error}") from None
         if held.targets.shape[1] != whole.targets.shape[1]:
             raise ValueError(
                 f"The targets of `validation` have {held.targets.shape[1]} channels and `targets` "
@@ -40,7 +38,7 @@ def split_data(
         return _checked(Data(whole, held, positions(held) >= washout, False, washout))
 
     position = positions(whole)
-    lengths = np.diff(np.flatnonzero(np.append(position, 0) == 0))
+    lengths = series_lengths(position)
     kept = lengths - np.round(as_fraction(validation) * lengths).astype(int)
     if (short := np.flatnonzero(kept <= washout)).size:
         length = lengths[short[0]]
@@ -53,20 +51,6 @@ def split_data(
         return _checked(Data(_rows(whole, early), whole, ~early, False, washout))
     late = _rows(whole, ~early)
     return _checked(Data(_rows(whole, early), late, np.ones(len(late.inputs), bool), True, washout))
-
-
-def is_pair(validation: Any) -> bool:
-    """Whether `validation` brings its own inputs and targets."""
-    return isinstance(validation, tuple | list) and len(validation) == 2
-
-
-def as_fraction(validation: Any) -> float:
-    """`validation`, if it is not a pair."""
-    expected = "a fraction in (0, 1) or an (inputs, targets) pair"
-    if isinstance(validation, tuple | list) or np.ndim(validation):
-        raise ValueError(f"`validation` must be {expected}, but has {len(validation)} entries.")
-    as_scalar("validation", validation, "float32", lambda f: (f > 0) & (f < 1), expected)
-    return float(validation)
 
 
 def positions(timeline: Timeline) -> Int[np.ndarray, " rows"]:

@@ -4,16 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._checks import as_series, is_traced
+from .._checks import as_size
+from .._memory import require_memory
 from ..operators._dense import safe_norm
 from ..systems import AbstractSystem, State, check_system, drive, system_dtype
-from ..systems._base import checks_inputs
-from ..systems._model import check_fitted
+from ..systems._base import as_inputs, checks_inputs
+from ..systems._compose import least_bound
+from ..systems._model import check_working
+from ..systems._stacks import pick, stack, structure
 from ..training import forecast
+from ..training._closed_loop import as_loop, check_closable
 
 Series = Float[Array, "time outputs"]
 
@@ -37,31 +40,32 @@ class Ensemble(AbstractSystem):
             )
         kinds: dict[Any, list[int]] = {}
         for place, member in enumerate(members):
-            check_system(f"members[{place}]", member)
-            if not is_traced(member):
-                check_fitted(member, f"members[{place}]")
+            check_working(f"members[{place}]", member)
             if (own := _signature(member)) != (first := _signature(members[0])):
                 raise ValueError(f"`members[{place}]` has {own}, and `members[0]` {first}.")
-            leaves, layout = jax.tree.flatten(member)
-            marks = tuple((a.shape, a.dtype) if eqx.is_array(a) else a for a in leaves)
-            kinds.setdefault((layout, marks), []).append(place)
+            kinds.setdefault(structure(member), []).append(place)
         self.places = tuple(map(tuple, kinds.values()))
-        self.stacks = tuple(jax.tree.map(_stack, *(members[i] for i in own)) for own in self.places)
+        self.stacks = tuple(stack([members[i] for i in own]) for own in self.places)
 
     @property
     def members(self) -> list[AbstractSystem]:
         """The members, in the order given."""
         pairs = zip(self.stacks, self.places, strict=True)
-        found = {place: _pick(stack, i) for stack, own in pairs for i, place in enumerate(own)}
+        found = {place: pick(some, i) for some, own in pairs for i, place in enumerate(own)}
         return [found[place] for place in sorted(found)]
 
     @property
     def input_size(self) -> int:
-        return eqx.filter_eval_shape(lambda s: _pick(s, 0).input_size, self.stacks[0])
+        return eqx.filter_eval_shape(lambda s: pick(s, 0).input_size, self.stacks[0])
 
     @property
     def output_size(self) -> int:
-        return eqx.filter_eval_shape(lambda s: _pick(s, 0).output_size, self.stacks[0])
+        return eqx.filter_eval_shape(lambda s: pick(s, 0).output_size, self.stacks[0])
+
+    @property
+    def input_bound(self) -> float:
+        """The least of the members'. The attribute is absent if they declare none."""
+        return least_bound(self.stacks)
 
     def init_state(self) -> State:
         return self._map(lambda member, _: member.init_state())
@@ -74,8 +78,9 @@ class Ensemble(AbstractSystem):
 
     def predict(self, inputs: Any) -> tuple[Series, Series]:
         """The mean and the standard deviation of the members' outputs."""
-        inputs = as_series("inputs", inputs, system_dtype(self), self.input_size)
-        self._warn_beyond_bound(inputs)
+        check_system("ensemble", self)
+        inputs = as_inputs(self, inputs)
+        self._require_room(len(inputs), "pass shorter `inputs`")
         return _predict(self, inputs)
 
     def forecast(self, history: Any, steps: int, *, known: Any = None) -> tuple[Series, Series]:
@@ -83,7 +88,20 @@ class Ensemble(AbstractSystem):
 
         The arguments are those of `jaxrc.forecast`, which would feed all members the mean.
         """
+        check_system("ensemble", self)
+        check_closable(self)
+        self._require_room(steps := as_size("steps", steps), "lower `steps`")
+        # The members are traced below, and could not check the values there.
+        as_loop(self, history, steps, known)
         return _moments(self._map(lambda member, _: forecast(member, history, steps, known=known)))
+
+    def _require_room(self, steps: int, remedy: str) -> None:
+        count = sum(map(len, self.places))
+        require_memory(
+            2 * count * steps * self.output_size * system_dtype(self).itemsize,
+            f"Holding {steps:,} steps of {count:,} members",
+            remedy,
+        )
 
     def _map(self, function: Callable[[Any, Any], Any], along: Any = None) -> tuple[Any, ...]:
         """`function` of each member and its part of `along`, stack by stack."""
@@ -91,22 +109,23 @@ class Ensemble(AbstractSystem):
         return tuple(eqx.filter_vmap(function, axis_size=len(n))(s, x) for s, x, n in parts)
 
     def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        for stack, own in zip(self.stacks, self.places, strict=True):
-            if checks_inputs(getattr(stack, "reservoir", stack)):
-                for i in range(len(own)):
-                    _pick(stack, i)._warn_beyond_bound(inputs)
+        if checks_inputs(self):
+            for member in self.members:
+                member._warn_beyond_bound(inputs)
+
+    def _raw_channels(self) -> tuple[int, ...]:
+        return tuple(sorted({i for some in self.stacks for i in some._raw_channels()}))
+
+    def _stack_shape(self) -> tuple[int, ...]:
+        return max((some._stack_shape()[:-1] for some in self.stacks), key=len)
+
+    def _rounding_gain(self) -> Float[Array, ""]:
+        gains = self._map(lambda member, _: jnp.asarray(member._rounding_gain()))
+        return jnp.concatenate(gains).max()
 
 
 def _signature(system: AbstractSystem) -> str:
     return f"{system.input_size} inputs and {system.output_size} outputs in {system_dtype(system)}"
-
-
-def _stack(*leaves: Any) -> Any:
-    return jnp.stack(leaves) if eqx.is_array(leaves[0]) else leaves[0]
-
-
-def _pick(stack: AbstractSystem, index: int) -> AbstractSystem:
-    return jax.tree.map(lambda a: a[index] if eqx.is_array(a) else a, stack)
 
 
 @eqx.filter_jit

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from .._memory import require_memory
+
 # The argument that `build` always gets, and the other axes and columns of a result.
 _RESERVED = ("key", "point", "seed", "penalty", "order", "score", "status")
 
@@ -40,6 +42,7 @@ class Grid:
         if isinstance(grid, Mapping):
             self.axes = {name: _as_values(name, values) for name, values in grid.items()}
             shape = [len(values) for values in self.axes.values()]
+            require_members(math.prod(shape))
             indices = np.indices(shape).reshape(len(shape), math.prod(shape))
             self.columns = dict(
                 zip(self.axes, map(Column, self.axes.values(), indices), strict=True)
@@ -69,6 +72,13 @@ class Grid:
                 {name: v for name, v in self.point(points[0]).items() if name not in floats},
                 {name: values[points] for name, values in floats.items()},
             )
+
+
+def require_members(count: int) -> None:
+    """Refuse a sweep whose points, keys and scores cannot be held."""
+    require_memory(
+        128 * count, f"A sweep of {count:,} members", "thin out `grid`, or lower `seeds`"
+    )
 
 
 def _as_values(name: Any, values: Any) -> tuple[Any, ...]:

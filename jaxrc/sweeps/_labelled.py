@@ -12,7 +12,8 @@ from ..training._labels import Labels
 from ..training._representations import AbstractSummary
 from ..training._sequences import Sequences
 from ..training._series import Timeline
-from ._data import Data, as_fraction, is_pair, positions, present, split_data
+from ..training._validation import as_fraction, checking_pair, is_pair
+from ._data import Data, positions, present, split_data
 from ._scoring import AbstractScorer, Score, as_scorer
 
 # Each takes the scores over the temperature, and one-hot targets.
@@ -80,10 +81,8 @@ def split_labelled(
     sequences, known = training
     (known.of_steps(sequences, washout) if summary is None else known).require_two_classes()
     if is_pair(validation):
-        try:
+        with checking_pair():
             held = _Examples(*as_examples(validation[0], validation[1], *shared, known.classes))
-        except ValueError as error:
-            raise ValueError(f"In `validation`: {error}") from None
     elif known.by_step:
         data = split_data(*training.regression(), validation, washout, input_size, dtype)
         return _with_every_class(data, known.classes)

@@ -16,7 +16,7 @@ from .._checks import as_size
 from .._platform import choices
 from ..operators._dense import matmul
 from ..systems import LinearReadout, Scaling, State
-from ..training._one_step import check_one_step
+from ..training._closed_loop import check_one_step
 from ._data import Data, positions, present
 from ._fitting import scan_blocks
 from ._frozen import Frozen

@@ -19,7 +19,7 @@ from ..systems import AbstractSystem
 from ..training._representations import ModelSpace, as_summary
 from ._classifying import classifying_job
 from ._data import split_data
-from ._grid import Grid
+from ._grid import Grid, require_members
 from ._labelled import LABEL_SCORES, as_label_scorer, split_labelled
 from ._plan import inspect
 from ._program import Job
@@ -83,6 +83,8 @@ def sweep(
     """
     arguments = (grid, inputs, targets, key, penalties, validation, representation)
     require_host("sweep", "`fit`", arguments)
+    if not isinstance(directory, str | os.PathLike | None):
+        raise TypeError(f"`directory` must be a path or None, but is {directory!r:.80}.")
     options = washout, validation, score, horizon, standardize, devices, batch_size, memory
     study = prepare(
         build, Grid(grid), inputs, targets, as_key(key), seeds, *options, representation
@@ -123,7 +125,8 @@ def prepare(
             "pass one such as functools.partial(jaxrc.ESN, 1, 100)."
         )
     washout = as_size("washout", washout, 0)
-    keys = split_key(key, as_size("seeds", seeds))
+    require_members(len(grid) * (seeds := as_size("seeds", seeds)))
+    keys = split_key(key, seeds)
     labelled, standardize = representation is not None, bool(standardize)
     summary, score = as_summary(representation) if labelled else None, as_score(score, labelled)
 

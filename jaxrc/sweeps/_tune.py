@@ -15,7 +15,7 @@ from ..readouts import Ridge
 from ..systems import ESN
 from ..training import ModelSpace
 from ..training._series import _as_batch
-from ._data import is_pair
+from ..training._validation import is_pair
 from ._grid import Grid
 from ._labelled import errors_and_doubt
 from ._result import Refit
@@ -108,11 +108,12 @@ class Search:
         resolved: bool = False,
         representation: str | ModelSpace | None = None,
     ) -> None:
-        series = _as_batch("inputs", inputs)
-        channels = shape_series("inputs", series[0]).shape[1]
+        series = [shape_series("inputs", one) for one in _as_batch("inputs", inputs)]
+        channels = series[0].shape[1]
         self.build: Any = functools.partial(ESN, channels, as_size("size", size))
         if is_pair(validation):
-            series = [*series, *_as_batch("validation[0]", validation[0])]
+            held = _as_batch("validation[0]", validation[0])
+            series = [*series, *(shape_series("validation[0]", one) for one in held)]
         usual = min(_LONGEST_DEFAULT_WASHOUT, min(map(len, series)) // 10)
         usual = usual if representation in (None, "steps") else 0
         self.washout = usual if washout is None else washout

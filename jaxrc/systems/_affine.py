@@ -15,7 +15,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._checks import as_dtype, as_key, as_nonnegative, as_scalar, as_size, as_vector, as_weights
 from .._memory import require_memory
 from ..operators._base import per_row
-from ..operators._dense import matmul, multiply
+from ..operators._build import to_orthogonal
+from ..operators._dense import matmul, multiply, singular_values
 from ..operators._matrix import fixed_point
 from ._base import AbstractSystem, as_step_input, assemble
 from ._static import LinearReadout
@@ -73,7 +74,7 @@ class StateAffine(AbstractSystem):
         require_memory(
             4 * terms * size**2 * dtype.itemsize,
             f"A state-affine system of {size:,} states and {terms:,} monomials",
-            "lower `size` or `degree`",
+            "lower `size` or `degree`, or `input_size`",
         )
         self.powers = all_powers(input_size, degree)
         self.input_bound = as_bound(input_bound)
@@ -187,7 +188,7 @@ def largest_gain(A: Float[Array, "terms states states"]) -> Float[Array, ""]:
     """
     if not A.size:
         return jnp.zeros((), A.dtype)
-    stacked = jnp.linalg.norm(lax.collapse(A, 0, 2), 2)
+    stacked = singular_values(lax.collapse(A, 0, 2)).max()
     return jnp.minimum(jnp.linalg.norm(A, 2, (1, 2)).sum(), len(A) ** 0.5 * stacked)
 
 
@@ -197,11 +198,10 @@ def _draw(
 ) -> tuple[Array, Array]:
     terms, (first, second) = len(peaks), jax.random.split(key)
     normal = jax.random.normal(first, (terms, size, size), jnp.float32).astype(peaks.dtype)
-    q, r = jnp.linalg.qr(normal)
-    orthogonal = q * jnp.where(jnp.diagonal(r, axis1=1, axis2=2) < 0, -1, 1)[:, None]
+    q = to_orthogonal(normal)
     shares = jnp.full_like(peaks, 1 / (3 * (terms - 1))).at[0].set(2 / 3)
     uniform = jax.random.uniform(second, (terms, size), jnp.float32, -1, 1).astype(peaks.dtype)
-    return per_row(contraction * shares / peaks, q) * orthogonal, (scale / peaks)[:, None] * uniform
+    return per_row(contraction * shares / peaks, q) * q, (scale / peaks)[:, None] * uniform
 
 
 def as_contraction(contraction: Any, dtype: DTypeLike) -> Float[Array, ""]:

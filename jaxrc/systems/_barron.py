@@ -1,6 +1,7 @@
 """A recurrent network followed by random features."""
 
 import math
+import warnings
 from typing import Any
 
 import equinox as eqx
@@ -16,7 +17,9 @@ from ._base import AbstractSystem, State, assemble, check_system, system_dtype
 from ._drive import drive
 from ._esn import Activation
 from ._features import Distribution, RandomFeatures, as_one_input, require_feature_memory
+from ._feedback import Feedback
 from ._linear import LinearSystem, Reads, assemble_linear
+from ._noisy import Noisy
 
 _CONTRACTION = 0.8
 # At that contraction, older inputs have faded below a millionth.
@@ -76,7 +79,7 @@ class BarronReservoir(AbstractSystem):
             contraction = as_scalar(
                 "contraction", contraction, dtype, lambda c: (c > 0) & (c < 1), "in (0, 1)"
             )
-            _require_memory(input_size, size, states, dtype, "`size` or `states`")
+            _require_memory(input_size, size, states, dtype, "`size` or `states`, or `input_size`")
             network = _delay_line(input_size, states, contraction)
         elif states is not None or contraction is not None:
             raise ValueError(
@@ -118,7 +121,7 @@ class BarronReservoir(AbstractSystem):
         radius = as_positive("radius", radius, dtype)
         reach = radius * as_positive("input_norm", input_norm, dtype)
         reach = as_positive("radius * input_norm", reach, dtype)
-        _require_memory(input_size, size, states, dtype, "`size` or `lags`")
+        _require_memory(input_size, size, states, dtype, "`size` or `lags`, or `input_size`")
         features = RandomFeatures(
             states, size, key=key, distribution="ball", scale=radius, bias_scale=reach, dtype=dtype
         )
@@ -163,6 +166,12 @@ class BarronReservoir(AbstractSystem):
 
     def _tap(self) -> "_Tap":
         return _Tap(self.network, self.reads, self.features.input_size)
+
+    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
+        self.network._warn_beyond_bound(inputs)
+
+    def _raw_channels(self) -> tuple[int, ...]:
+        return self.network._raw_channels()
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.features._stack_shape()
@@ -235,5 +244,12 @@ def _check_network(network: Any, input_size: int, dtype: DTypeLike | None) -> tu
     if dtype is not None and as_dtype(dtype) != own:
         raise ValueError(
             f"`dtype` is {as_dtype(dtype)}, but `network` computes in {own}; leave `dtype` out."
+        )
+    if isinstance(network, Noisy) or (isinstance(network, Feedback) and network.readout is None):
+        kind = type(network).__name__
+        warnings.warn(
+            f"`network` is a {kind}, which has no effect on a fit from inside a BarronReservoir. "
+            f"Put it around the whole, as in {kind}(BarronReservoir(...), ...).",
+            stacklevel=4,
         )
     return states, own

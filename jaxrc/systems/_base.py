@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from .._checks import as_series, as_weights, is_traced
+from .._checks import as_real, as_series, as_weights, is_traced
 from .._memory import require_memory
 from ._drive import drive
 from ._lesson import Groups, Lesson, Solve, Taught
@@ -82,7 +82,7 @@ class AbstractSystem(eqx.Module):
             warnings.warn(
                 f"The inputs reach the {type(self).__name__} at up to {largest:.3g}, beyond its "
                 f"`input_bound` of {bound:.3g}, so it may not forget its past. Rescale them.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
     def _raw_channels(self) -> tuple[int, ...]:
@@ -127,11 +127,9 @@ class AbstractSystem(eqx.Module):
         Returns the last state, from which a later call can go on, and every output.
         """
         check_system("system", self)
-        dtype = system_dtype(self)
-        inputs = as_series("inputs", inputs, dtype, self.input_size)
-        self._warn_beyond_bound(inputs)
+        inputs = as_inputs(self, inputs)
         require_memory(
-            2 * len(inputs) * self.output_size * dtype.itemsize,
+            2 * len(inputs) * self.output_size * inputs.dtype.itemsize,
             f"Holding {len(inputs):,} steps of {self.output_size:,} outputs",
             "run the series in pieces, passing `state` on, or use `fit`, which streams",
         )
@@ -156,6 +154,15 @@ def assemble(cls: type[System], **fields: Any) -> System:
     system = object.__new__(cls)
     vars(system).update(fields)
     return system
+
+
+def as_inputs(
+    system: AbstractSystem, inputs: Any, name: str = "inputs"
+) -> Float[Array, "time inputs"]:
+    """`inputs` as a checked series that can drive `system`."""
+    inputs = as_series(name, inputs, system_dtype(system), system.input_size)
+    system._warn_beyond_bound(inputs)
+    return inputs
 
 
 def as_step_input(
@@ -187,8 +194,16 @@ def teaches(system: AbstractSystem) -> bool:
 
 
 def checks_inputs(system: AbstractSystem) -> bool:
-    """Whether `system` has a bound or a time step for `_warn_beyond_bound` to check."""
-    return hasattr(system, "input_bound") or bool(system._raw_channels())
+    """Whether `system` or a part of it has a bound or a time step for `_warn_beyond_bound`."""
+    if hasattr(system, "input_bound") or system._raw_channels():
+        return True
+    return any(map(checks_inputs, parts_of(system)))
+
+
+def parts_of(system: AbstractSystem) -> list[AbstractSystem]:
+    """The systems that `system` holds directly."""
+    leaves = jax.tree.leaves(vars(system), lambda x: isinstance(x, AbstractSystem))
+    return [leaf for leaf in leaves if isinstance(leaf, AbstractSystem)]
 
 
 def system_dtype(system: AbstractSystem) -> np.dtype:
@@ -199,6 +214,7 @@ def system_dtype(system: AbstractSystem) -> np.dtype:
 
 def _as_state(system: AbstractSystem, state: Any) -> State:
     like = system.init_state()
+    state = as_real("state", state) if eqx.is_array(like) and isinstance(state, list) else state
     expected, given = jax.tree.map(jnp.shape, (like, state))
     if expected != given:
         raise ValueError(f"`state` has shape {given}, expected {expected}, like `init_state()`.")

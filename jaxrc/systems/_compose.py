@@ -45,7 +45,7 @@ class Chain(AbstractSystem):
     @property
     def input_bound(self) -> float:
         """The least of the systems that the inputs reach unchanged; absent if they declare none."""
-        return _least_bound([system for system, copies in self._reached() if copies])
+        return least_bound([system for system, copies in self._reached() if copies])
 
     def init_state(self) -> State:
         return tuple(system.init_state() for system in self.systems)
@@ -93,7 +93,9 @@ class Chain(AbstractSystem):
     def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
         self.systems[0]._warn_beyond_bound(inputs)
         for system, copies in self._reached()[1:]:
-            if copies and checks_inputs(system):
+            # Zeros stand in for the other channels, and may lie outside a fitted model's range.
+            known = len(copies) == system.input_size or hasattr(system, "input_bound")
+            if copies and checks_inputs(system) and (known or system._raw_channels()):
                 seen = jnp.zeros((len(inputs), system.input_size), inputs.dtype)
                 system._warn_beyond_bound(seen.at[:, [*copies]].set(inputs[:, [*copies.values()]]))
 
@@ -132,7 +134,7 @@ class Concat(AbstractSystem):
     @property
     def input_bound(self) -> float:
         """The least of the systems'. The attribute is absent if they declare none."""
-        return _least_bound(self.systems)
+        return least_bound(self.systems)
 
     def init_state(self) -> State:
         return tuple(system.init_state() for system in self.systems)
@@ -218,7 +220,8 @@ def _follow(system: AbstractSystem, copies: dict[int, int]) -> dict[int, int]:
     return {output: copies[i] for output, i in system._copied_channels().items() if i in copies}
 
 
-def _least_bound(systems: Sequence[AbstractSystem]) -> float:
+def least_bound(systems: Sequence[AbstractSystem]) -> float:
+    """The least `input_bound`, for a property that is absent where they declare none."""
     bounds = [bound for s in systems if (bound := getattr(s, "input_bound", None)) is not None]
     if not bounds:
         raise AttributeError("No part declares an `input_bound`.")

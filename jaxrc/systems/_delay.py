@@ -46,7 +46,7 @@ class DelayLine(AbstractSystem):
         require_memory(
             4 * size * dtype.itemsize,
             f"A delay line of {size:,} states",
-            "lower `delays` or `stride`",
+            "lower `delays` or `stride`, or `input_size`",
         )
         self.x0 = jnp.zeros(size, dtype)
 

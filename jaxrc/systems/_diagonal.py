@@ -68,7 +68,7 @@ class DiagonalReservoir(AbstractSystem):
         require_memory(
             4 * size * (input_size + 1) * dtype.itemsize,
             f"A reservoir of {size:,} states and {input_size:,} inputs",
-            "lower `size`",
+            "lower `size` or `input_size`",
         )
         radii = _as_range("radius", min_radius, max_radius, dtype, lambda r: r < 1, "[0, 1)")
         half_turn = float(np.float32(math.pi))

@@ -1,19 +1,24 @@
 """Edge of stability echo state networks."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import as_dtype, as_key, as_scalar
+from .._checks import as_dtype, as_key, as_scalar, is_traced
 from ..operators import AbstractOperator
 from ..operators._build import as_operator
 from ..weights import orthogonal
 from ._base import AbstractSystem, assemble
 from ._esn import ESN, Activation
+
+# Well above the rounding of a large float32 matrix, or of one that was printed to four decimals.
+_MOST_DEFECT = 1e-2
 
 
 class ES2N(AbstractSystem):
@@ -77,7 +82,7 @@ class ES2N(AbstractSystem):
     ) -> "ES2N":
         """A network with the given weights, in the forms that `ESN.from_weights` takes.
 
-        That `rotation` is orthogonal is the caller's to ensure.
+        A direct call warns if `rotation` is not orthogonal.
         """
         network = ESN.from_weights(A, B, bias, activation=activation, dtype=dtype)
         rotation, proximity = _as_rotation(rotation, network), _as_proximity(proximity, dtype)
@@ -121,4 +126,18 @@ def _as_rotation(rotation: Any, network: ESN) -> AbstractOperator:
         raise ValueError(
             f"`rotation` has shape {rotation.shape}, expected {network.A.shape} like `A`."
         )
+    if not is_traced(defect := _defect(rotation)) and defect > _MOST_DEFECT:
+        warnings.warn(
+            f"`rotation` is not orthogonal: its transpose undoes it with an error of {defect:.2g}, "
+            "so the network is not at the edge of stability, and may diverge. Pass one such as "
+            "jaxrc.weights.orthogonal gives at a `spectral_radius` of 1.",
+            stacklevel=3,
+        )
     return rotation
+
+
+@eqx.filter_jit
+def _defect(rotation: AbstractOperator) -> Float[Array, ""]:
+    """The largest entry of (RᵀR - I) x, for a fixed x whose entries are about 1 in size."""
+    x = jnp.cos(jnp.arange(rotation.shape[0], dtype=rotation.dtype) ** 1.5)
+    return jnp.abs(rotation.transpose().mv(rotation.mv(x)) - x).max()

@@ -22,7 +22,12 @@ from .._checks import (
 )
 from ..operators import AbstractOperator, Dense
 from ..operators._base import per_row
-from ..operators._build import as_operator, random_weights, require_operator_memory
+from ..operators._build import (
+    as_operator,
+    random_weights,
+    require_input_memory,
+    require_operator_memory,
+)
 from ..operators._dense import multiply
 from ..operators._matrix import Matrix, wrap
 from ..weights import dense_input, random
@@ -94,6 +99,7 @@ class ESN(AbstractSystem):
         )
         if weights is None and input_weights is None:
             require_operator_memory(size, degree, dtype)
+            require_input_memory(size, input_size)
             self.A, self.B, self.bias = random_weights(key, input_size, size, degree, *scales)
         else:
             if weights is not None and degree != 10:

@@ -55,7 +55,7 @@ class RandomFeatures(AbstractSystem):
     ) -> None:
         dtype, key = as_dtype(dtype), as_key(key)
         shape = as_size("size", size), as_size("input_size", input_size) + 1
-        require_feature_memory(size, input_size, dtype, "`size`")
+        require_feature_memory(size, input_size, dtype, "`size` or `input_size`")
         self.activation = _as_activation(activation)
         scale = as_nonnegative("scale", scale, dtype)
         bias_scale = as_nonnegative("bias_scale", bias_scale, dtype)

@@ -13,9 +13,10 @@ from ._compose import check_part
 from ._features import as_one_input
 from ._lesson import Lesson, Solve, Taught
 from ._static import Scaling, standard_scaling
+from ._wrapper import AbstractWrapper
 
 
-class Feedback(AbstractSystem):
+class Feedback(AbstractWrapper):
     """A reservoir that hears the model's previous output in its first input channels.
 
     `fit` puts the previous row's true targets there. The model that it returns takes the other
@@ -60,15 +61,6 @@ class Feedback(AbstractSystem):
     def input_size(self) -> int:
         return self.system.input_size - self.channels
 
-    @property
-    def output_size(self) -> int:
-        return self.system.output_size
-
-    @property
-    def input_bound(self) -> float:
-        """That of the system. The attribute is absent if the system declares none."""
-        return self.system.input_bound  # pyright: ignore[reportAttributeAccessIssue]
-
     def init_state(self) -> State:
         return self.system.init_state(), jnp.zeros_like(self.scaling.shift)
 
@@ -85,9 +77,9 @@ class Feedback(AbstractSystem):
     def _advance(self, method: str, state: State, u: Array) -> tuple[State, Array]:
         inner, heard = state
         inner, x = getattr(self.system, method)(inner, jnp.concatenate([heard, u]))
-        if self.readout is not None:
-            heard = self.scaling.step((), getattr(self.readout, method)((), x)[1])[1]
-        return (inner, heard), x
+        if self.readout is None:
+            return (inner, jnp.zeros_like(heard)), x
+        return (inner, self.scaling.step((), getattr(self.readout, method)((), x)[1])[1]), x
 
     def _teach(self, lesson: Lesson, solve: Solve) -> Taught:
         assert lesson.given is not None
@@ -122,9 +114,6 @@ class Feedback(AbstractSystem):
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.scaling.shift.shape[:-1]
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        return self.system._rounding_gain()
 
 
 @eqx.filter_jit

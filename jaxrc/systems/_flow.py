@@ -1,5 +1,6 @@
 """A network in continuous time, for rows with irregular time stamps."""
 
+import functools
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -158,6 +159,17 @@ def _diffrax() -> ModuleType:
     return diffrax
 
 
+@functools.cache
+def _controller() -> Any:
+    """One that starts at its longest step. Diffrax checks a `dt0` by a callback to the host."""
+
+    class Controller(_diffrax().PIDController):
+        def init(self, terms: Any, t0: Any, t1: Any, y0: Any, _: None, *rest: Any) -> Any:
+            return super().init(terms, t0, t1, y0, self.dtmax, *rest)
+
+    return Controller
+
+
 def _solve(system: ContinuousESN, state: Array, u: Array, adjoint: Any) -> Array:
     """The state after the gap. Time is measured in gaps, so that one of zero is no special case."""
     diffrax, gap = _diffrax(), u[-1]
@@ -178,10 +190,10 @@ def _solve(system: ContinuousESN, state: Array, u: Array, adjoint: Any) -> Array
         diffrax.Tsit5(scan_kind="bounded"),
         t0=jnp.zeros_like(gap),
         t1=valid.astype(gap.dtype),
-        dt0=jnp.where(valid, longest, 1),
+        dt0=None,
         y0=state,
         args=(system.network, u[:-1], gap / system.time_constant),
-        stepsize_controller=diffrax.PIDController(tolerance, tolerance, dtmax=longest),
+        stepsize_controller=_controller()(tolerance, tolerance, dtmax=longest),
         max_steps=_MOST_STEPS,
         adjoint=adjoint,
         throw=False,

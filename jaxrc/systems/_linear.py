@@ -11,7 +11,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._checks import as_dtype, as_key, as_nonnegative, as_size, as_vector
 from ..operators import AbstractOperator, Dense, Diagonal
 from ..operators._base import per_row
-from ..operators._build import as_operator, random_weights, require_operator_memory
+from ..operators._build import (
+    as_operator,
+    random_weights,
+    require_input_memory,
+    require_operator_memory,
+)
 from ..operators._dense import matmul, multiply
 from ..operators._matrix import Matrix, as_dense, fixed_point, wrap
 from ._base import AbstractSystem, as_step_input, assemble
@@ -100,9 +105,10 @@ class LinearSystem(AbstractSystem):
         dtype = as_dtype(dtype)
         size, degree = as_size("size", size), as_size("degree", degree)
         require_operator_memory(size, degree, dtype)
+        require_input_memory(size, input_size := as_size("input_size", input_size))
         A, B, _ = random_weights(
             as_key(key),
-            as_size("input_size", input_size),
+            input_size,
             size,
             degree,
             as_nonnegative("spectral_radius", spectral_radius, dtype),

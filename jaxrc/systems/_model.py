@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 import equinox as eqx
 from jaxtyping import Array, Float, Int
 
-from .._checks import as_names
+from .._checks import as_names, is_traced
 from .._status import FAILURES, Status
 from ..operators._dense import matmul
 from ..operators._matrix import as_dense
-from ._base import AbstractSystem, State, checks_inputs
+from ._base import AbstractSystem, State, check_system, checks_inputs
 from ._linear import LinearSystem, assemble_linear
 from ._static import LinearReadout, Scaling
+from ._volterra import VolterraKernel
 
 
 class Model(AbstractSystem):
@@ -107,6 +109,9 @@ class Model(AbstractSystem):
     def _raw_channels(self) -> tuple[int, ...]:
         return self.reservoir._raw_channels()
 
+    def _rounding_gain(self) -> Float[Array, ""] | float:
+        return self.reservoir._rounding_gain()
+
     def _stack_shape(self) -> tuple[int, ...]:
         return self.scaling.shift.shape[:-1]
 
@@ -119,8 +124,19 @@ class Model(AbstractSystem):
 
 def check_fitted(model: AbstractSystem, name: str = "model") -> None:
     """Raise if `model` comes from a fit that failed under a transformation."""
-    if isinstance(model, Model) and int(model.status) in FAILURES:
+    if isinstance(model, Model) and not is_traced(model.status) and int(model.status) in FAILURES:
         raise ValueError(
             f"`{name}` comes from a failed fit or reduction, with status "
             f"{Status(int(model.status)).name}; make that call directly to see why."
         )
+
+
+def check_working(name: str, system: Any) -> None:
+    """Raise unless `system` is one system that can run, and not the result of a failed fit."""
+    check_system(name, system)
+    if isinstance(system, VolterraKernel) and not system.output_size:
+        raise ValueError(
+            f"`{name}` is a VolterraKernel, which has no state or outputs until `fit` gives it "
+            "anchors; pass the fitted model."
+        )
+    check_fitted(system, name)

@@ -13,9 +13,10 @@ from ._base import AbstractSystem, State, system_dtype
 from ._compose import check_part
 from ._feedback import Feedback
 from ._lesson import Groups, Lesson, Solve, Taught
+from ._wrapper import AbstractWrapper
 
 
-class Noisy(AbstractSystem):
+class Noisy(AbstractWrapper):
     """A system whose state is shaken while a readout is fitted to it, and at no other time.
 
     Before each training step, `fit` adds independent normal noise, drawn from its `key`, to every
@@ -42,22 +43,6 @@ class Noisy(AbstractSystem):
             )
         self.system, self.scale = system, as_nonnegative("scale", scale, system_dtype(system))
 
-    @property
-    def input_size(self) -> int:
-        return self.system.input_size
-
-    @property
-    def output_size(self) -> int:
-        return self.system.output_size
-
-    @property
-    def input_bound(self) -> float:
-        """That of the system. The attribute is absent if the system declares none."""
-        return self.system.input_bound  # pyright: ignore[reportAttributeAccessIssue]
-
-    def init_state(self) -> State:
-        return self.system.init_state()
-
     def step(
         self, state: State, u: Float[Array, " inputs"]
     ) -> tuple[State, Float[Array, " outputs"]]:
@@ -79,17 +64,11 @@ class Noisy(AbstractSystem):
     def _groups(self) -> Groups:
         return self.system._groups()
 
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        self.system._warn_beyond_bound(inputs)
-
-    def _raw_channels(self) -> tuple[int, ...]:
-        return self.system._raw_channels()
-
     def _stack_shape(self) -> tuple[int, ...]:
         return self.scale.shape
 
 
-class _Shaken(AbstractSystem):
+class _Shaken(AbstractWrapper):
     """A system whose last two inputs are the seed of the noise that its state gets first.
 
     The noise thus belongs to the row, whichever lane, block or device runs it, and is never stored.
@@ -101,13 +80,6 @@ class _Shaken(AbstractSystem):
     @property
     def input_size(self) -> int:
         return self.system.input_size + 2
-
-    @property
-    def output_size(self) -> int:
-        return self.system.output_size
-
-    def init_state(self) -> State:
-        return self.system.init_state()
 
     def step(self, state: State, u: Array) -> tuple[State, Array]:
         return self.system.step(self._shake(state, u[-2:]), u[:-2])
@@ -121,9 +93,6 @@ class _Shaken(AbstractSystem):
         # One key gives the same noise in both precisions.
         noise = jax.random.normal(key, flat.shape, jnp.float32).astype(flat.dtype)
         return unravel(flat + self.scale.astype(flat.dtype) * noise)
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        return self.system._rounding_gain()
 
 
 @eqx.filter_jit

@@ -11,11 +11,13 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .._checks import as_size, is_traced
+from .._memory import require_memory
 from .._status import FAILURES
-from ._base import AbstractSystem, State, assemble
+from ._base import AbstractSystem, State, assemble, checks_inputs
 from ._compose import check_part
 from ._features import as_one_input
 from ._lesson import Groups, Lesson, Solve, Taught
+from ._stacks import pick, stack, structure
 
 
 class Parallel(AbstractSystem):
@@ -68,7 +70,12 @@ class Parallel(AbstractSystem):
                 "either side leaves none for a group's own sites; build it for "
                 "sites / groups + 2 * overlap inputs."
             )
-        self.local = _stack(systems) if self.stacked else first
+        require_memory(
+            8 * self.groups * (first.state_size + first.output_size),
+            f"A step of {self.groups:,} groups",
+            "lower `groups`, or the size of `local`",
+        )
+        self.local = stack(systems) if self.stacked else first
         self.input_size = self.groups * (first.input_size - 2 * self.overlap)  # pyright: ignore[reportIncompatibleMethodOverride]
         self.output_size = self.groups * first.output_size  # pyright: ignore[reportIncompatibleMethodOverride]
 
@@ -113,9 +120,7 @@ class Parallel(AbstractSystem):
         return eqx.filter_vmap(function, axis_size=self.groups)(self.local, *along)
 
     def _pick(self, group: Any) -> AbstractSystem:
-        if not self.stacked:
-            return self.local
-        return jax.tree.map(lambda a: a[group] if eqx.is_array(a) else a, self.local)
+        return pick(self.local, group) if self.stacked else self.local
 
     def _windows(self, field: Float[Array, "sites *rest"]) -> Float[Array, "groups window *rest"]:
         """What each group sees."""
@@ -162,9 +167,15 @@ class Parallel(AbstractSystem):
         return Groups(self.groups, self.shared)
 
     def _warn_beyond_bound(self, inputs: Float[Array, "time sites"]) -> None:
-        if hasattr(self, "input_bound"):
-            windows = self._windows(inputs.T).swapaxes(1, 2)
+        if not checks_inputs(self):
+            return
+        windows = self._windows(inputs.T).swapaxes(1, 2)
+        if hasattr(self, "input_bound") or not self.stacked:
             self._pick(0)._warn_beyond_bound(lax.collapse(windows, 0, 2))
+            return
+        # Fitted models differ in the range that they scale into their bound.
+        for group, own in enumerate(windows):
+            self._pick(group)._warn_beyond_bound(own)
 
     def _stack_shape(self) -> tuple[int, ...]:
         shape = self.local._stack_shape()
@@ -193,7 +204,7 @@ def _as_locals(local: Any, groups: int, shared: bool) -> list[AbstractSystem]:
                 f"`{name}` reads channel {raw[0]} in the user's units, as for a time step, but "
                 "every input of a Parallel is a site of the field; use a system with fixed steps."
             )
-        if _layout(system) != _layout(systems[0]):
+        if structure(system) != structure(systems[0]):
             raise ValueError(
                 f"`{name}` differs from `local[0]` in its class, a size or its precision; build "
                 "all by the same call, with different keys or numbers."
@@ -201,19 +212,10 @@ def _as_locals(local: Any, groups: int, shared: bool) -> list[AbstractSystem]:
     return systems
 
 
-def _layout(system: AbstractSystem) -> Any:
-    leaves, layout = jax.tree.flatten(system)
-    return layout, [(a.shape, a.dtype) if eqx.is_array(a) else a for a in leaves]
-
-
-def _stack(trees: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *a: jnp.stack(a) if eqx.is_array(a[0]) else a[0], *trees)
-
-
 def _in_turn(function: Callable[[Any], Any], count: int, traced: bool) -> Any:
     """The stacked results for each index. Only one call holds memory at a time."""
     if not traced:
-        return _stack([jax.block_until_ready(function(i)) for i in range(count)])
+        return stack([jax.block_until_ready(function(i)) for i in range(count)])
     rest = []
 
     def arrays(index: Array) -> Any:

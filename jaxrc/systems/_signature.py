@@ -66,7 +66,9 @@ class SigSAS(AbstractSystem):
         dtype: DTypeLike | None = None,
     ) -> None:
         dtype = as_dtype(dtype)
-        self.delays, self.powers = _as_shape(input_size, delays, degree, 4 * dtype.itemsize)
+        self.delays, self.powers = _as_shape(
+            input_size, delays, degree, 4 * dtype.itemsize, "`input_size`"
+        )
         self.decay = as_scalar("decay", decay, dtype, lambda d: (d > 0) & (d < 1), "in (0, 1)")
         self.input_bound = as_bound(input_bound)
 
@@ -89,7 +91,13 @@ class SigSAS(AbstractSystem):
         inputs within `input_bound`. The other arguments are those of `SigSAS`.
         """
         dtype, size, bound = as_dtype(dtype), as_size("size", size), as_bound(input_bound)
-        delays, powers = _as_shape(input_size, delays, degree, size * (8 + dtype.itemsize))
+        delays, powers = _as_shape(
+            input_size,
+            delays,
+            degree,
+            size * (8 + dtype.itemsize),
+            "`size` or `input_size`",
+        )
         require_memory(
             4 * len(powers) * size**2 * dtype.itemsize,
             f"A state-affine system of {size:,} states and {len(powers):,} monomials",
@@ -146,14 +154,17 @@ class SigSAS(AbstractSystem):
         return self.decay.shape
 
 
-def _as_shape(input_size: Any, delays: Any, degree: Any, entry_bytes: int) -> tuple[int, Powers]:
+def _as_shape(
+    input_size: Any, delays: Any, degree: Any, entry_bytes: int, options: str
+) -> tuple[int, Powers]:
     """The delays and the monomials, if there is room for `entry_bytes` for each product."""
     input_size, degree = as_size("input_size", input_size), as_size("degree", degree)
     delays, terms = as_size("delays", delays), math.comb(input_size + degree, degree)
     require_memory(
-        entry_bytes * min(terms**delays, 10**24),
+        entry_bytes * terms ** min(delays, 100),
         f"A signature of {terms:,}^{delays} products",
-        "lower `delays` or `degree`, or use `StateAffine`, which draws a small system directly",
+        f"lower `delays` or `degree`, or {options}, or use `StateAffine`, which draws a small "
+        "system directly",
     )
     return delays, all_powers(input_size, degree)
 

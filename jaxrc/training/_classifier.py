@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from .._checks import is_traced, require_host
 from .._text import count, outline
-from ..systems import AbstractSystem, Model, check_system, system_dtype
-from ..systems._model import check_fitted
+from ..systems import AbstractSystem, Model, system_dtype
+from ..systems._model import check_working
 from . import _calibration
 from ._labels import as_array, as_labels
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
@@ -108,9 +108,7 @@ class Classifier(eqx.Module):
         return as_summary(self.model_space or self.representation)
 
     def _check(self, inputs: Any) -> Sequences:
-        check_system("classifier", self.model)
-        if not is_traced(self.status):
-            check_fitted(self.model, "classifier")
+        check_working("classifier", self.model)
         sequences = as_sequences(inputs, self.model.input_size, system_dtype(self.model))
         if (summary := self._summary) is not None:
             sequences.require_steps(self.washout, summary._least)

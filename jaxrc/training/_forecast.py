@@ -6,10 +6,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._checks import as_series, as_size
+from .._checks import as_size
 from .._memory import require_memory
 from ..systems import AbstractSystem, State, check_system, drive, system_dtype
 from ..systems._drive import _batch_first, _jvp
+from ._closed_loop import as_loop, check_closable
 from ._fused import check_fusable, forecast_in_kernel
 
 
@@ -50,34 +51,16 @@ def forecast(
             readout. A CPU only interprets the kernel. Derivatives come from the ordinary scan.
     """
     check_system("model", model)
-    run = _fused_forecast if fused else _forecast
     if fused:
         check_fusable(model)
-    dtype, steps = system_dtype(model), as_size("steps", steps)
-    sizes = f"`model` has {model.input_size} inputs and {model.output_size} outputs"
-    channels = model.input_size - model.output_size
-    if channels < 0:
-        raise ValueError(f"{sizes}; to be fed its outputs it needs at least as many inputs.")
-    history = as_series("history", history, dtype, model.input_size)
-    model._warn_beyond_bound(history)
+    check_closable(model)
+    steps = as_size("steps", steps)
     require_memory(
-        2 * steps * model.output_size * dtype.itemsize,
+        2 * steps * model.output_size * system_dtype(model).itemsize,
         f"A forecast of {steps:,} steps",
         "lower `steps`",
     )
-    if known is None:
-        if channels:
-            raise ValueError(f"{sizes}, so it needs `known`, of shape ({steps}, {channels}).")
-        return run(model, history, jnp.zeros((steps, 0), dtype))
-    if not channels:
-        raise ValueError(f"{sizes}, which leaves no channel for `known`; leave it out.")
-    known = as_series("known", known, dtype, channels)
-    if len(known) != steps:
-        raise ValueError(f"`known` has {len(known)} rows, expected `steps`, which is {steps}.")
-    # The outputs that will be fed back are not known yet, so the last true ones stand in.
-    fed = jnp.broadcast_to(history[-1, : model.output_size], (steps, model.output_size))
-    model._warn_beyond_bound(jnp.concatenate([fed, known], 1))
-    return run(model, history, known)
+    return (_fused_forecast if fused else _forecast)(model, *as_loop(model, history, steps, known))
 
 
 @eqx.filter_jit

@@ -16,6 +16,10 @@ _SHOWN = 8
 _MOST_FRACTIONS = 20
 
 
+class _Dates(tuple):
+    """Classes with NumPy's dates or durations, which Equinox takes for arrays in a plain tuple."""
+
+
 class Labels(NamedTuple):
     classes: tuple[Any, ...]
     codes: Int[np.ndarray | Array, " labels"]
@@ -73,12 +77,15 @@ def as_labels(labels: Any, sequences: Sequences, steps: bool, classes: Any = Non
     places = {label: place for place, label in enumerate(classes)}
     if unknown := [label for label in found if label not in places]:
         raise ValueError(f"`labels` holds {unknown[0]!r}, expected one of {_show(classes)}.")
-    return Labels(classes, np.array([places.get(x, MISSING) for x in given], np.int32), by_step)
+    codes = np.array([places.get(x, MISSING) for x in given], np.int32)
+    dated = any(isinstance(leaf, np.generic) for leaf in jax.tree.leaves(classes))
+    return Labels(_Dates(classes) if dated else classes, codes, by_step)
 
 
 def as_array(classes: tuple[Any, ...]) -> np.ndarray:
     """The classes as a NumPy array: of their own type if it can hold them, or else of objects."""
-    if {type(label) for label in classes} in ({bool}, {int}, {float}, {str}, {np.datetime64}):
+    kinds = {type(label) for label in classes}
+    if kinds in ({bool}, {int}, {float}, {str}, {np.datetime64}, {np.timedelta64}):
         array = np.array(classes)
         if [(type(x), x) for x in map(_plain, array)] == [(type(x), x) for x in classes]:
             return array

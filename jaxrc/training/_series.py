@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._checks import as_real, check_values, is_traced, shape_series, warn_if_unresolved
+from .._checks import as_real, as_washout, check_values, is_traced, shape_series, warn_if_unresolved
 from ..systems import AbstractSystem, State
+from ..systems._wrapper import AbstractWrapper
 
 
 class Timeline(NamedTuple):
@@ -18,7 +19,7 @@ class Timeline(NamedTuple):
     """Each row's position in its own series; `None` where there is only one series."""
 
 
-class Restarting(AbstractSystem):
+class Restarting(AbstractWrapper):
     """A system that returns to its initial state where an extra, last input channel is set.
 
     Many series then run as one, which is cut into lanes like any other and needs no padding.
@@ -29,13 +30,6 @@ class Restarting(AbstractSystem):
     @property
     def input_size(self) -> int:
         return self.system.input_size + 1
-
-    @property
-    def output_size(self) -> int:
-        return self.system.output_size
-
-    def init_state(self) -> State:
-        return self.system.init_state()
 
     def step(self, state: State, u: Array) -> tuple[State, Array]:
         state = jax.tree.map(lambda a, x: jnp.where(u[-1] > 0, a, x), self.init_state(), state)
@@ -48,12 +42,20 @@ class Restarting(AbstractSystem):
 
         return self.system._step_lanes(jax.tree.map(restart, self.init_state(), state), u[:-1])
 
+    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
+        self.system._warn_beyond_bound(inputs[:, :-1])
+
 
 def with_restarts(
     inputs: Float[Array, "rows inputs"], position: Int[Array, " rows"]
 ) -> Float[Array, "rows inputs+1"]:
     """The inputs of a `Restarting` system."""
     return jnp.concatenate([inputs, (position == 0)[:, None].astype(inputs.dtype)], 1)
+
+
+def series_lengths(position: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " series"]:
+    """The length of each series, from each row's position in its own."""
+    return np.diff(np.flatnonzero(np.append(position, 0) == 0))
 
 
 def as_timeline(
@@ -79,10 +81,7 @@ def as_timeline(
                 f"`inputs{at}` has {len(u)} rows and `targets{at}` {len(y)}, "
                 f"expected as many{hint}."
             )
-        if washout >= len(u):
-            raise ValueError(
-                f"`washout` is {washout}, which leaves none of the {len(u)} rows of `inputs{at}`."
-            )
+        as_washout(washout, len(u), f"rows of `inputs{at}`")
         lengths.append(len(u))
         output_size = y.shape[1]
     lengths *= len(inputs) // distinct

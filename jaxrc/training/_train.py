@@ -13,17 +13,18 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from tqdm import tqdm
 
-from .._checks import as_key, as_scalar, as_size, require_host
+from .._checks import as_key, as_size, require_host
 from .._memory import require_memory
 from .._status import Status
 from ..readouts._loss import Loss, as_loss, has_diverged, suits, warn_if_blunt
 from ..readouts._optax import as_optimizer, descend
-from ..systems import AbstractSystem, check_system, system_dtype
-from ..systems._model import check_fitted
+from ..systems import AbstractSystem, system_dtype
+from ..systems._model import check_working
+from ._closed_loop import check_closable, check_one_step
 from ._fit import report
-from ._one_step import check_one_step
 from ._parameters import Frozen, keep_valid, split
-from ._series import as_timeline
+from ._series import as_timeline, series_lengths
+from ._validation import as_fraction, checking_pair, is_pair
 from ._windows import Windows, cut, mean_loss
 
 System = TypeVar("System", bound=AbstractSystem)
@@ -74,9 +75,8 @@ def train(
     Returns:
         The trained model, and the training loss before each update that was made.
     """
-    check_system("model", model)
+    check_working("model", model)
     require_host("train", "`eqx.filter_grad` in your own loop", model, inputs, targets, validation)
-    check_fitted(model)
     optimizer, loss, key = as_optimizer(optimizer), as_loss(loss), as_key(key)
     steps, washout = as_size("steps", steps), as_size("washout", washout, 0)
     horizon = as_size("horizon", horizon)
@@ -199,19 +199,13 @@ def _divide(
         raise ValueError("`batch_size` needs several series, or a `window` to cut this one by.")
     if validation is None:
         return windows("training", rows), None
-    if isinstance(validation, tuple | list) and len(validation) == 2:
-        try:
+    if is_pair(validation):
+        with checking_pair():
             held = _as_rows(model, validation[0], validation[1], washout)
-        except ValueError as error:
-            raise ValueError(f"In `validation`: {error}") from None
         return windows("training", rows), windows("validation", held)
-    expected = "a fraction in (0, 1) or an (inputs, targets) pair"
-    if isinstance(validation, tuple | list) or np.ndim(validation):
-        raise ValueError(f"`validation` must be {expected}, but has {len(validation)} entries.")
-    as_scalar("validation", validation, "float32", lambda f: (f > 0) & (f < 1), expected)
     position = rows[2]
-    lengths = np.diff(np.flatnonzero(np.append(position, 0) == 0))
-    early = position < np.repeat(lengths - np.round(float(validation) * lengths), lengths)
+    lengths = series_lengths(position)
+    early = position < np.repeat(lengths - np.round(as_fraction(validation) * lengths), lengths)
     return windows("training", rows, early), windows("validation", rows, ~early)
 
 
@@ -231,11 +225,8 @@ def _as_rows(
 
 
 def _check_horizon(model: AbstractSystem, horizon: int, window: int | None) -> None:
-    if horizon > 1 and model.input_size < model.output_size:
-        raise ValueError(
-            f"`horizon` is {horizon}, but `model` has {model.input_size} inputs and "
-            f"{model.output_size} outputs; to be fed its outputs it needs at least as many inputs."
-        )
+    if horizon > 1:
+        check_closable(model, " Leave `horizon` out.")
     if window is not None and horizon > window:
         raise ValueError(f"`horizon` is {horizon}, longer than the `window` of {window} rows.")
 

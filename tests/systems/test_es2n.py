@@ -38,6 +38,17 @@ def test_a_large_network_gets_its_bound_without_a_dense_matrix():
     assert contraction(network) == pytest.approx(0.9 + 0.1 * 2 / 4)
 
 
+def test_a_rotation_that_is_not_orthogonal_is_warned_of():
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(20, 20)))[0]
+    weights = np.eye(20), np.ones((20, 1)), 0
+    ES2N.from_weights(*weights, turn.round(4), proximity=0.1)
+    for rotation in (0.9 * turn, np.triu(turn), Cycle(np.full(20, 1.1))):
+        with pytest.warns(UserWarning, match="`rotation` is not orthogonal"):
+            ES2N.from_weights(*weights, rotation, proximity=0.1)
+    with pytest.warns(UserWarning, match="`rotation` is not orthogonal"):
+        ES2N(1, 20, key=KEY, rotation=lambda size, **_: 2 * turn)
+
+
 def test_bad_arguments():
     with pytest.raises(ValueError, match=r"`proximity` must be in \(0, 1\]"):
         ES2N(1, 20, key=KEY, proximity=0)
