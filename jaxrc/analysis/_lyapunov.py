@@ -88,8 +88,9 @@ def kaplan_yorke_dimension(exponents: Any) -> Float[Array, ""]:
     If all of them add up to zero or more, the result is their number. That is only a lower bound
     unless they are the whole spectrum, and a direct call warns.
 
-    >>> float(kaplan_yorke_dimension([1.0, 0.0, -4.0]))
-    2.25
+    Examples:
+        >>> float(kaplan_yorke_dimension([1.0, 0.0, -4.0]))
+        2.25
     """
     given = as_real("exponents", exponents)
     if given.ndim != 1 or not given.size:
