@@ -1,4 +1,4 @@
-"""The shell commands of the manual. They run, unless they install, check or measure."""
+"""The manual's shell commands and C. Commands that install, check or measure are inspected."""
 
 import argparse
 import os
@@ -10,6 +10,7 @@ import tomllib
 from pathlib import Path
 from unittest import mock
 
+import jax
 import pytest
 
 from tests.manual.examples import ROOT
@@ -28,12 +29,18 @@ def run_shell(block):
     script = block.source
     if any(map(inspector, commands(script))):
         script = "\n".join(command for command in commands(script) if not inspector(command))
+    if not script:
+        return
     # A later `--size` in the command itself wins.
     script = re.sub(r"\bjaxrc fit\b", rf"\g<0> --size {SMALL_SIZE}", script)
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
     }
+    if jax.__version_info__ < (0, 11):  # As in tests/conftest.py, to compile faster.
+        environment["XLA_FLAGS"] = (
+            "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        )
     done = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
         env=environment,
@@ -48,6 +55,13 @@ def run_shell(block):
     assert warned == bool(re.search(r"#.*\bwarns\b", block.source, re.IGNORECASE)), (
         f"{place} and its comments disagree on warnings: {done.stderr}"
     )
+
+
+def run_c(block):
+    """Build a program with the C files that the page has written so far, and feed it numbers."""
+    Path("main.c").write_text(block.source, "utf-8")
+    script = "cc -std=c99 -Wall -Wextra -Werror *.c -lm -o main; ./main <<< '0.9 1.0 1.1 1.0'"
+    run_shell(block._replace(source=script))
 
 
 def inspect_install(words):

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from tests.manual.commands import commands, inspector, run_shell
+from tests.manual.commands import commands, inspector, run_c, run_shell
 from tests.manual.examples import (
     PAGES,
     ROOT,
@@ -41,10 +41,12 @@ def run(blocks, names):
             run_python(block, names)
         elif block.language == "sh":
             run_shell(block)
+        elif block.language == "c":
+            run_c(block)
         else:
             assert block.language == "text", (
                 f"{block.file}:{block.line} is in a language that nothing checks. "
-                "Mark it as python, as sh, or as text if it is no code."
+                "Mark it as python, sh or c, or as text if it is no code."
             )
 
 
