@@ -1,5 +1,6 @@
 """Reduction to the smallest system that does the same job on held-out data."""
 
+import functools
 import math
 import warnings
 from typing import Any
@@ -153,14 +154,22 @@ def reduce(
         require_room(*room)
         basis = Basis(reservoir, fitted, rows, network is not None, probe_key)
         builder = network and NetworkBuilder(network, basis, int(jax.random.bits(noise_key)))
-        choice, note = _search(trial, basis, builder, network, goal, states, neurons)
+        search = functools.partial(_search, basis, builder, network, goal, states, neurons)
+        choice, note = search(trial)
+        missed = choice is None or not goal.allows(choice.error)
+        if missed and network is not None and not (imitating or trial.needs_lift):
+            # Reduced states have unit variance, where a penalty that a model needs may do nothing.
+            other = trial._replace(keeps_penalty=True)
+            found, remark = search(other) if choice is None else (other.again(choice), note)
+            if found is not None and goal.allows(found.error):
+                trial, choice, note = other, found, remark
         values = basis.values
     if note is not None:
         warnings.warn(note, stacklevel=2)
     measures = goal.measures(choice.error if choice else baseline.error, system_dtype(model))
     if choice is None:
-        missed = jnp.int32(Status.TOLERANCE_MISSED)
-        return Reduction(original, missed, values, bound=None, _coordinates=None, **measures)
+        code = jnp.int32(Status.TOLERANCE_MISSED)
+        return Reduction(original, code, values, bound=None, _coordinates=None, **measures)
 
     if network is not None and trial.needs_lift:
         trial = trial.lifting(choice.coordinates)
@@ -178,13 +187,13 @@ def reduce(
 
 
 def _search(
-    trial: Trial,
     basis: Basis,
     builder: NetworkBuilder | None,
     network: ESN | None,
     goal: Goal,
     states: int | None,
     neurons: int | None,
+    trial: Trial,
 ) -> tuple[Choice | None, str | None]:
     """The winner among projections and networks, if any, and what the user must be warned of."""
     with tqdm(desc="Reducing", unit=" candidates", disable=None, leave=False) as progress:

@@ -19,7 +19,7 @@ from ..training._closed_loop import deviation
 from ..training._fit import solve_lesson
 from ._forecasts import Forecasts
 from ._goal import Score
-from ._result import Coordinates
+from ._result import Choice, Coordinates
 from ._rows import Rows, apply_to_rows, outputs_of
 
 _NARROWEST = 64
@@ -43,6 +43,8 @@ class Trial(NamedTuple):
     """What judges a closed loop; `None` judges by the NRMSE."""
     lift: LinearReadout | None = None
     """From a reduced network's state to the original's, for a readout that `needs_lift`."""
+    keeps_penalty: bool = False
+    """Whether to lift states so that the penalty restrains the readout as it did the original's."""
 
     @property
     def needs_lift(self) -> bool:
@@ -50,7 +52,7 @@ class Trial(NamedTuple):
         # Reduced states are centred, which a readout without an intercept cannot make up for.
         if self.estimator is None or isinstance(self.estimator, ConstrainedLeastSquares):
             return True
-        return not self.estimator.linear
+        return self.keeps_penalty or not self.estimator.linear
 
     def lifting(self, coordinates: Coordinates) -> "Trial":
         """The trial for a network in these coordinates."""
@@ -88,6 +90,11 @@ class Trial(NamedTuple):
         stretches = np.array_split(squares, min(_STRETCHES, len(squares)))
         by_stretch = np.sqrt([stretch.mean() for stretch in stretches])
         return Score(float(nrmse(predictions, targets)), by_stretch), readout, status
+
+    def again(self, choice: Choice) -> Choice:
+        """A network that another trial chose, with the error of its lifted states in this one."""
+        score = self.lifting(choice.coordinates).examine(choice.reservoir)[0]
+        return choice._replace(error=score.error)
 
     def refit(self, reservoir: AbstractSystem) -> tuple[AbstractSystem, Array]:
         """A readout from every row of the first series, and its status."""
