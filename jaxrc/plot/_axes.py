@@ -67,13 +67,14 @@ def name_line(line: Line2D, name: Any) -> None:
         vars(line)["_jaxrc_named"] = True
 
 
-def show_legend(ax: Axes) -> None:
+def show_legend(ax: Axes, place: Any = "best") -> None:
     """A legend of all that has a name on the axes, unless it would hide the picture."""
     named = [line for line in ax.get_lines() if hasattr(line, "_jaxrc_named")]
     others = [artist for artist in ax.get_legend_handles_labels()[0] if artist not in named]
     if not 0 < len(named) + len(others) <= _MOST_IN_LEGEND:
         return
     # Names go in afterwards, since matplotlib drops those that start with an underscore.
-    legend = ax.legend([*named, *others], ["name"] * len(named) + [a.get_label() for a in others])
+    labels = ["name"] * len(named) + [str(artist.get_label()) for artist in others]
+    legend = ax.legend([*named, *others], labels, loc=place)
     for line, text in zip(named, legend.get_texts(), strict=False):
         text.set(text=line.get_label(), **PLAIN)

@@ -70,8 +70,8 @@ def forgetting_curve(curves: Any, *, label: str | None = None, ax: Axes | None =
             name_line(own, part if label is None else f"{label}, {part}")
     if washout is not None:
         ax.axvline(washout, **GUIDE, label=f"washout of {washout:,}")
-    if np.isinf(distances[0]).any():
-        ax.axvline(np.isinf(distances[0]).argmax(), color="tab:red", linewidth=1, label="diverged")
+    if len(diverged := np.flatnonzero(np.isinf(distances[0]))):
+        ax.axvline(int(diverged[0]), color="tab:red", linewidth=1, label="diverged")
     log_along_y(ax, distances)
     count_along_x(ax, "Step")
     ax.set_ylabel("Distance between runs")
@@ -99,8 +99,8 @@ def eigenvalues(
     values = np.linalg.eigvals(matrix)
 
     ax, circle = as_axes(ax), np.exp(np.linspace(0, 2j * np.pi, 361))
-    (line,) = ax.plot(values.real, values.imag, "o", markersize=3)
-    ax.plot(circle.real, circle.imag, **GUIDE)
+    (line,) = ax.plot(np.real(values), np.imag(values), "o", markersize=3)
+    ax.plot(np.real(circle), np.imag(circle), **GUIDE)
     name_line(line, label)
     ax.set(xlabel="Real part", ylabel="Imaginary part")
     ax.set_aspect("equal", adjustable="datalim")

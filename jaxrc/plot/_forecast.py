@@ -25,7 +25,8 @@ def forecast(
 ) -> Axes:
     """A forecast or any prediction as thin lines, over the truth as broad, pale ones.
 
-    Each channel has a colour. NaN and infinity leave gaps.
+    Each channel has a colour. NaN and infinity leave gaps, and a forecast that diverges leaves
+    the picture, which keeps to the scale of the truth and the history.
 
     Args:
         predicted: `(steps, channels)`, drawn from step 0.
@@ -59,6 +60,8 @@ def forecast(
             ax.plot(times, rows[:, channel], color=line.get_color(), **pale)
     if history is not None:
         ax.axvline(-0.5, **GUIDE)
+    if behind:
+        _keep_in_view(ax, np.concatenate([rows[:, :channels] for _, rows in behind]), predicted)
     count_along_x(ax, "Step")
 
     colour = "0.2"
@@ -72,10 +75,19 @@ def forecast(
     if behind:
         ax.plot([], [], color=colour, linewidth=1.2, label="predicted")
         ax.plot([], [], color=colour, label="history" if truth is None else "truth", **pale)
-    show_legend(ax)
+    # A search for the best place would visit every point of a long series.
+    show_legend(ax, "upper left")
     return ax
 
 
 def _as_rows(name: str, value: Any, channels: int | None = None) -> Float[np.ndarray, "time _"]:
     require_host("plot", "", value)
-    return np.asarray(shape_series(name, value, channels), float)
+    rows = np.asarray(shape_series(name, value, channels), float)
+    # Near the largest float, matplotlib's own sums overflow.
+    return np.where(np.abs(rows) < 1e300, rows, np.nan)
+
+
+def _keep_in_view(ax: Axes, known: np.ndarray, predicted: np.ndarray) -> None:
+    low, high = np.nanmin(known, initial=np.inf), np.nanmax(known, initial=-np.inf)
+    if (reach := high - low) > 0 and (np.abs(predicted - (low + high) / 2) > 100 * reach).any():
+        ax.set_ylim(low - reach, high + reach)

@@ -5,7 +5,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import LogNorm, Normalize
 
 from .._text import label as one_line
@@ -90,13 +90,13 @@ def _cells(result: Scores, x: str, y: str) -> tuple[np.ndarray, np.ndarray, tupl
     ties, means, lost = by_cell(ties), by_cell(means), by_cell(lost)
     cells = np.where(lost == lost.min(2, keepdims=True), means, np.inf).min(2)
     first = np.lexsort((ties.ravel(), means.ravel(), lost.ravel()))[0]
-    return cells, lost.any(2), np.unravel_index(first, means.shape)[:2]
+    return cells, lost.max(2) > 0, np.unravel_index(first, means.shape)[:2]
 
 
 def _title(axis: Axis, name: str, values: tuple[Any, ...]) -> None:
     places = range(0, len(values), -(-len(values) // _MOST_TICKS))
     texts = [one_line(values[place]) for place in places]
-    crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 40
+    crowded = isinstance(axis, XAxis) and len(texts) * max(map(len, texts)) > 40
     slant = {"rotation": 45, "horizontalalignment": "right"} if crowded else {}
     axis.set_ticks(places, texts, **PLAIN, **slant)
     axis.set_label_text(one_line(name), **PLAIN)

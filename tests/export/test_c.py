@@ -1,6 +1,8 @@
 """The C file computes what the model does."""
 
+import subprocess
 import warnings
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -14,8 +16,9 @@ from jaxrc.operators._base import Scaled
 from jaxrc.reduction import ProjectedSystem
 from jaxrc.storage._registry import _BUILT_IN
 from jaxrc.systems import assemble, assemble_esn, assemble_linear, scan
-from tests.export.compiler import run_in_c, tool
+from tests.export.compiler import build, run_in_c, tool
 from tests.export.models import Draw, U, flat
+from tests.manual.examples import page_blocks
 from tests.oracles import esn_states, memory_task
 
 
@@ -184,3 +187,17 @@ def test_a_model_from_reservoirpy(tmp_path):
     peer = reservoirpy.ESN(units=30, ridge=1e-2, feedback=True, input_to_readout=True, seed=0)
     model = jaxrc.interop.from_reservoirpy(peer.fit(u, y))
     np.testing.assert_allclose(run_in_c(tmp_path, model, u)[1], peer.run(u), rtol=0, atol=1e-10)
+
+
+@pytest.mark.manual
+def test_the_manuals_program_forecasts(tmp_path):
+    page = Path(__file__).parents[2] / "docs/deploy.md"
+    (source,) = (block.source for block in page_blocks(page) if block.language == "c")
+    draw, history = Draw(), U[:, 0]
+    network = draw.network(inputs=1)
+    model = draw.model(network)._around(network, draw.readout(5, 1))
+    (tmp_path / "glass.c").write_text(jaxrc.export.to_c(model, name="glass"))
+    program, text = build(tmp_path, source, "glass.c"), " ".join(map(str, history))
+    printed = subprocess.run([program], input=text, capture_output=True, text=True).stdout
+    expected = jaxrc.forecast(model, history, 20)[:, 0]
+    np.testing.assert_allclose(np.array(printed.split(), float), expected, rtol=1e-8)

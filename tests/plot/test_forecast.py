@@ -9,7 +9,7 @@ SERIES = np.arange(24.0).reshape(8, 3)
 
 def test_history_ends_before_step_0_and_each_channel_keeps_its_colour(ax):
     predicted, truth = SERIES[3:, :2] + 0.5, SERIES[3:, :2].copy()
-    predicted[4], truth[1] = np.inf, np.nan
+    predicted[4] = truth[1] = np.nan
     plot.forecast(predicted, truth, history=SERIES[:3], names=NAMES, ax=ax)
     assert legend(ax) == [*NAMES, "predicted", "truth"]
     for channel, name in enumerate(NAMES):
@@ -26,6 +26,13 @@ def test_one_channel_names_the_axis(ax):
     assert_points(ax.lines[0], [0, 1, 2], [1, 2, 3])
     assert (ax.get_ylabel(), ax.yaxis.label.get_parse_math()) == (NAMES[0], False)
     assert ax.get_legend() is None
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_forecast_that_diverges_does_not_flatten_the_truth(ax):
+    plot.forecast([1, -1e3, 1e308, -1e308, np.inf], [1, 2, 3, np.nan, 2], ax=ax)
+    assert_points(ax.lines[0], range(5), [1, -1e3, np.nan, np.nan, np.nan])
+    assert ax.get_ylim() == (-1, 5)
 
 
 def test_many_channels_keep_a_short_legend(ax):
