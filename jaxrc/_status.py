@@ -1,6 +1,10 @@
 """Outcomes as values, for calls that cannot raise because they are traced."""
 
 import enum
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
 
 
 class Status(enum.IntEnum):
@@ -45,3 +49,13 @@ FAILURES = tuple(
     for code in Status
     if code.name not in ("SUCCESS", "LOW_PRECISION", "TOLERANCE_MISSED", "TIED_VALUES")
 )
+
+
+def has_failed(status: Any) -> Bool[Array, "..."]:
+    """Whether each code, which may be traced, is one of `FAILURES`."""
+    return jnp.isin(status, jnp.array(FAILURES))
+
+
+def first_failure(statuses: Int[Array, "fits *columns"]) -> Int[Array, "*columns"]:
+    """Along the first axis; or the first fit's status, where none has failed."""
+    return jnp.take_along_axis(statuses, has_failed(statuses).argmax(0)[None], 0)[0]

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..operators._dense import matmul, safe_norm
+from ..operators._dense import compress, matmul, safe_norm
 from ..systems import StateAffine
-from ._doubling import Factor, compress, doubled_factors, negligible
+from ._doubling import Factor, doubled_factors, negligible
 
 _MOST_TERMS = 4096
 _MOST_CUTS = 20

@@ -13,7 +13,7 @@ from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ..operators._dense import matmul
+from ..operators._dense import compress, matmul
 
 Factor = Float[Array, "rows states"]
 
@@ -24,19 +24,6 @@ _SMALL = 64
 def most_doublings(dtype: Any) -> int:
     """Few enough that rounding cannot make the powers of a marginal matrix vanish."""
     return 40 if np.dtype(dtype) == np.float64 else 20
-
-
-@jax.custom_jvp
-def compress(factor: Factor) -> Float[Array, "states states"]:
-    """A square factor of the same Gramian, from a taller one."""
-    return jnp.linalg.qr(factor, mode="r")
-
-
-@compress.defjvp
-def _compress_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """Holds Q still, which is exact for the Gramian and finite at any rank, unlike QR's rule."""
-    q, r = jnp.linalg.qr(primals[0])
-    return r, matmul(q.T, tangents[0])
 
 
 def negligible(tail: Factor, factor: Factor) -> Bool[Array, ""]:

@@ -14,11 +14,11 @@ from .._checks import is_traced, require_host
 from .._memory import require_memory
 from .._platform import platform
 from .._status import Status
-from ..operators._dense import matmul, safe_norm
+from ..operators._dense import compress, matmul, safe_norm
 from ..operators._matrix import as_dense, is_large, wrap
 from ..systems import LinearSystem, StateAffine, assemble
 from ._affine import affine_factors
-from ._doubling import Factor, compress, doubled_factors, powers_vanish
+from ._doubling import Factor, doubled_factors, powers_vanish
 from ._krylov import fixed_factor, grown_factor
 from ._stability import finite_weights, is_stable, require_sound
 from ._view import Exact

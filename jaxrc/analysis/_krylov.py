@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float
 
 from .._memory import require_memory
 from ..operators import AbstractOperator
-from ._doubling import Factor, compress
+from ..operators._dense import compress
+from ._doubling import Factor
 
 _ROUND_ROWS = 32
 _UNCOMPRESSED_ROWS = 512

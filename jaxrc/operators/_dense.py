@@ -4,6 +4,7 @@ import functools
 import operator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -30,6 +31,20 @@ def safe_norm(x: Array, axis: int | None = None) -> Array:
 def singular_values(matrix: Float[Array, "rows columns"]) -> Float[Array, " values"]:
     """Descending. JAX's `svdvals` and `norm` reserve a square matrix for the longer side."""
     return jnp.linalg.svd(matrix, full_matrices=False, compute_uv=False)
+
+
+@jax.custom_jvp
+def compress(tall: Float[Array, "rows columns"]) -> Float[Array, "columns columns"]:
+    """A square matrix with the same Gram matrix."""
+    return jnp.linalg.qr(tall, mode="r")
+
+
+@compress.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # QR's own derivative inverts R, which may be singular. Only RᵀR matters to the callers, and
+    # this tangent, though not triangular, gives that product its true derivative.
+    q, r = jnp.linalg.qr(primals[0])
+    return r, matmul(q.T, tangents[0])
 
 
 def multiply(

@@ -2,14 +2,13 @@
 
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as linalg
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from ..operators._dense import matmul
+from ..operators._dense import compress, matmul
 from ..systems import LinearReadout
 from ._base import AbstractEstimator
 from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, is_blurred, sample_rows
@@ -66,7 +65,7 @@ def add_rows(
 
     def add(root: Array, x: Array, y: Array, weight: Array) -> Array:
         rows = jnp.concatenate(origin.centre(x, y, weight)).T
-        return _compress(jnp.concatenate([root, rows]))
+        return compress(jnp.concatenate([root, rows]))
 
     return fold_rows(add, root, x, y, weight, max(2048, 4 * len(x)))
 
@@ -87,7 +86,7 @@ def join_roots(
     x = x + one * (other_origin.x - origin.x)[None]
     y = y * other_origin.y_scale[None] + one * (other_origin.y - origin.y)[None]
     moved = jnp.concatenate([one, x, y / origin.y_scale[None]], 1)
-    return _compress(jnp.concatenate([root, moved]))
+    return compress(jnp.concatenate([root, moved]))
 
 
 def split_root(root: Float[Array, "rows columns"], features: int) -> tuple[Array, ...]:
@@ -114,17 +113,3 @@ def solve_root(
     loss = jnp.sum((y - matmul(x, weights)) ** 2, 0) + penalty * jnp.sum(weights**2, 0)
     blurred = is_blurred(origin, weights, rounding * energy, penalty, loss, count)
     return conclude(origin, weights, x_mean, y_mean, asked, blurred)
-
-
-@jax.custom_jvp
-def _compress(tall: Float[Array, "rows columns"]) -> Float[Array, "columns columns"]:
-    """A square matrix with the same Gram matrix."""
-    return jnp.linalg.qr(tall, mode="r")
-
-
-@_compress.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # QR's own derivative inverts R, which is singular here. Only RᵀR matters to the fit, and this
-    # tangent, though not triangular, gives that product its true derivative.
-    q, r = jnp.linalg.qr(primals[0])
-    return r, matmul(q.T, tangents[0])

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._checks import USE_FLOAT64, as_scalar, as_size, is_traced, require_host
-from .._status import FAILURES, Status
+from .._status import Status, has_failed
 from ..analysis._doubling import powers_vanish
 from ..analysis._factors import Factors, evenly, factorize, hankel_values
 from ..analysis._view import Exact, as_balanceable
@@ -133,9 +133,9 @@ def truncate(balanced: Balanced, order: int) -> tuple[Reduction, Int[Array, ""]]
     status = jnp.where(fault == Status.SUCCESS, status, fault)
     if isinstance(system, Model):
         inherited = (status == Status.SUCCESS) & (system.status == Status.LOW_PRECISION)
-        inherited |= jnp.isin(system.status, jnp.array(FAILURES))
+        inherited |= has_failed(system.status)
         model_status = jnp.where(inherited, system.status, status)
-        status = jnp.where(jnp.isin(system.status, jnp.array(FAILURES)), system.status, status)
+        status = jnp.where(has_failed(system.status), system.status, status)
     else:
         model_status = status
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._polish import Activation, Matrix, activate
+from ..systems._esn import Activation
+from ._polish import Matrix, activate
 
 _MOST_ROWS, _MOST_CHOICES, _MOST_WEIGHTS = 3072, 1024, 1024
 _STEPS, _RETRIES = 12, 6

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-Activation = Callable[[Array], Array]
+from ..systems._esn import Activation
+
 Matrix = Float[np.ndarray, "rows columns"]
 
 # Per row. It keeps the Gram matrix invertible when neurons are saturated or duplicated.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_key, as_size, as_washout, is_traced
-from .._status import FAILURES, Status
+from .._status import Status, has_failed
 from ..operators._dense import matmul
 from ..systems import AbstractSystem, Model, system_dtype
 from ..systems._base import as_inputs
@@ -81,7 +81,7 @@ def _project(
     mean = jnp.where(status == Status.SUCCESS, mean, jnp.nan)
     fields = (encoder, decoder, mean, matmul(states[0] - mean, encoder))
     if isinstance(model, Model):
-        sound = ~jnp.isin(model.status, jnp.array(FAILURES))
+        sound = ~has_failed(model.status)
         status = jnp.where(sound & (status != Status.SUCCESS), status, model.status)
         status = status.astype(jnp.int32)
         reduced = model._around(ProjectedSystem(model.reservoir, *fields), status=status)

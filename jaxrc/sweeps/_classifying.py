@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._status import FAILURES, Status
+from .._status import Status, first_failure
 from ..operators._dense import matmul
 from ..readouts._held import Held
 from ..readouts._kernel import RidgeBySVD
@@ -23,7 +23,7 @@ from ._fitting import Fitted, Rows
 from ._frozen import Frozen
 from ._members import Chosen, Members, over
 from ._plan import Blueprint
-from ._program import Batch, Job, Outcome
+from ._program import Batch, Job, Outcome, as_outcome
 from ._scoring import AbstractScorer, OneStep
 
 
@@ -39,7 +39,7 @@ class _StepJob(Job):
         scores, status = Job.__call__(
             dataclasses.replace(self, temperatures=temperatures), batch, careful
         )
-        return _outcome(scores, _first_failure(jnp.stack([status, other])))
+        return as_outcome(scores, first_failure(jnp.stack([status, other])))
 
     def judge(
         self,
@@ -89,10 +89,10 @@ class _SequenceJob(Job):
             if self.calibrates:
                 heat, others = _temperatures(x, self.targets, penalties)
                 logits = logits / heat[:, None, None]
-                status = _first_failure(jnp.concatenate([status[None], others]))
+                status = first_failure(jnp.concatenate([status[None], others]))
             finite = jnp.all(jnp.isfinite(x) | (self.targets.sum(1, keepdims=True) == 0))
             scores = jax.vmap(lambda y: scorer._score(y, scorer.truth))(logits)
-            return _outcome(scores, jnp.where(finite, status, Status.NONFINITE_STATES))
+            return as_outcome(scores, jnp.where(finite, status, Status.NONFINITE_STATES))
 
         shape = batch.penalties.shape
         empty = jnp.zeros(shape, self.targets.dtype), jnp.zeros(shape, jnp.int32)
@@ -129,18 +129,6 @@ def _temperatures(
     scores, status = over(without, jnp.arange(FOLDS))
     held = jnp.where(folds[:, None] >= 0, y, 0)
     return jax.vmap(lambda own: temperature(own, held))(scores.sum(0)), status
-
-
-def _first_failure(statuses: Int[Array, "fits *columns"]) -> Int[Array, "*columns"]:
-    """Or the first fit's status, where none has failed."""
-    first = jnp.isin(statuses, jnp.array(FAILURES)).argmax(0)
-    return jnp.take_along_axis(statuses, first[None], 0)[0]
-
-
-def _outcome(scores: Array, status: Array) -> Outcome:
-    failed = jnp.isin(status, jnp.array(FAILURES))
-    status = jnp.where(failed | jnp.isfinite(scores), status, Status.NONFINITE_SCORE)
-    return jnp.where(failed | ~jnp.isfinite(scores), jnp.inf, scores), status.astype(jnp.int32)
 
 
 def classifying_job(

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from ..training._series import Timeline, as_timeline, series_lengths
-from ..training._validation import as_fraction, checking_pair, is_pair
+from ..training._validation import as_held_share, checking_pair, is_pair
 
 
 class Data(NamedTuple):
@@ -39,7 +39,7 @@ def split_data(
 
     position = positions(whole)
     lengths = series_lengths(position)
-    kept = lengths - np.round(as_fraction(validation) * lengths).astype(int)
+    kept = lengths - np.round(as_held_share(validation) * lengths).astype(int)
     if (short := np.flatnonzero(kept <= washout)).size:
         length = lengths[short[0]]
         raise ValueError(

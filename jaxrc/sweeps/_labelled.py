@@ -12,7 +12,7 @@ from ..training._labels import Labels
 from ..training._representations import AbstractSummary
 from ..training._sequences import Sequences
 from ..training._series import Timeline
-from ..training._validation import as_fraction, checking_pair, is_pair
+from ..training._validation import as_held_share, checking_pair, is_pair
 from ._data import Data, positions, present, split_data
 from ._scoring import AbstractScorer, Score, as_scorer
 
@@ -87,7 +87,7 @@ def split_labelled(
         data = split_data(*training.regression(), validation, washout, input_size, dtype)
         return _with_every_class(data, known.classes)
     else:
-        late = _last_of_each_class(np.asarray(known.codes), as_fraction(validation))
+        late = _last_of_each_class(np.asarray(known.codes), as_held_share(validation))
         training, held = training.subset(~late), training.subset(late)
     if not (held.labels.codes >= 0).any():
         raise ValueError(

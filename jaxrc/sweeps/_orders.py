@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size
-from .._status import FAILURES, Status
+from .._status import Status, has_failed
 from ..reduction import Reduction, balanced_projection, balanced_truncation
 from ..reduction._canonical import restrict_to_leading
 from ..systems import LinearSystem, Model, Scaling, State
@@ -98,7 +98,7 @@ class _ReducingJob(Job):
 
 def _worse(fitting: Int[Array, ""], cutting: Int[Array, ""]) -> Int[Array, ""]:
     """The status of a model that was fitted and then cut."""
-    failed = jnp.isin(fitting, jnp.array(FAILURES))
+    failed = has_failed(fitting)
     # A tie at the highest order says nothing of the others, and spoils no score.
     plain = failed | (cutting == Status.SUCCESS) | (cutting == Status.TIED_VALUES)
     return jnp.where(plain, fitting, cutting)

@@ -9,7 +9,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_key
-from .._status import FAILURES, Status
+from .._status import Status, has_failed
 from ..systems import AbstractSystem, LinearReadout, Model, Scaling, State, VolterraKernel
 from ..systems._base import teaches
 from ..systems._lesson import Lesson
@@ -22,6 +22,13 @@ from ._scoring import AbstractScorer
 from ._taught import teach_member
 
 Outcome = tuple[Float[Array, "members columns"], Int[Array, "members columns"]]
+
+
+def as_outcome(scores: Array, status: Array) -> Outcome:
+    """With an infinite score for each failure, and a failure for each score that is not finite."""
+    failed = has_failed(status)
+    status = jnp.where(failed | jnp.isfinite(scores), status, Status.NONFINITE_SCORE)
+    return jnp.where(failed | ~jnp.isfinite(scores), jnp.inf, scores), status.astype(jnp.int32)
 
 
 class Batch(NamedTuple):
@@ -61,9 +68,7 @@ class Job(eqx.Module):
         else:
             state, fitted = fit_members(members, batch.chosen, rows, batch.penalties, careful)
             scores, status = self.judge(members, batch.chosen, state, scaling, rows, fitted)
-        failed = jnp.isin(status, jnp.array(FAILURES))
-        status = jnp.where(failed | jnp.isfinite(scores), status, Status.NONFINITE_SCORE)
-        return jnp.where(failed | ~jnp.isfinite(scores), jnp.inf, scores), status.astype(jnp.int32)
+        return as_outcome(scores, status)
 
     def judge(
         self,

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ..readouts import AbstractEstimator
 from ..systems import AbstractSystem, LinearReadout, Model, Scaling
 from ..systems._lesson import Lesson, Taught
-from ..training._regress import _stream
+from ..training._regress import stream_rows
 from ._fitting import at_penalty, choose_ridge, finish_each
 from ._members import Members
 
@@ -55,7 +55,9 @@ def teach_member(
     def model(_: Any, column: Int[Array, ""]) -> Model:
         def solve(part: AbstractSystem, own: Lesson) -> Taught:
             each = _EachPenalty(choose_ridge(part.output_size, own.weight, careful), penalties)
-            return Taught(part, *jax.tree.map(lambda a: a[column], _stream(each, part, *own[:5])))
+            return Taught(
+                part, *jax.tree.map(lambda a: a[column], stream_rows(each, part, *own[:5]))
+            )
 
         return Model(scaling, *system._teach(lesson, solve))
 

@@ -14,7 +14,7 @@ from .._status import Status
 from ..readouts import Ridge
 from ..systems import ESN
 from ..training import ModelSpace
-from ..training._series import _as_batch
+from ..training._series import as_batch
 from ..training._validation import is_pair
 from ._grid import Grid
 from ._labelled import errors_and_doubt
@@ -108,11 +108,11 @@ class Search:
         resolved: bool = False,
         representation: str | ModelSpace | None = None,
     ) -> None:
-        series = [shape_series("inputs", one) for one in _as_batch("inputs", inputs)]
+        series = [shape_series("inputs", one) for one in as_batch("inputs", inputs)]
         channels = series[0].shape[1]
         self.build: Any = functools.partial(ESN, channels, as_size("size", size))
         if is_pair(validation):
-            held = _as_batch("validation[0]", validation[0])
+            held = as_batch("validation[0]", validation[0])
             series = [*series, *(shape_series("validation[0]", one) for one in held)]
         usual = min(_LONGEST_DEFAULT_WASHOUT, min(map(len, series)) // 10)
         usual = usual if representation in (None, "steps") else 0

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from .._checks import is_traced
 from .._platform import choices
 from ..operators._build import for_platform
+from ._derivatives import with_derivatives
 from ._lanes import deinterleave, interleave, lane_count, lanes_fit, run_lanes
 from ._scan import scan, settle_state
 
@@ -81,35 +82,10 @@ def drive(
             result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), result)
         return jax.vmap(arrange)(*result), jax.tree.map(lambda _: True, result)
 
-    def differentiated(*arguments: Any) -> tuple["State", Array]:
-        return _batch_first(plain(*arguments), arguments)
-
-    run = eqx.filter_custom_jvp(values)
-    run.def_jvp(lambda primals, tangents: _jvp(differentiated, primals, tangents))
-    return run(arrays, settle_state(system, state, inputs[0]), inputs)
+    return with_derivatives(values, plain)(arrays, settle_state(system, state, inputs[0]), inputs)
 
 
 def _last_axis(array: Array, batched: bool, size: int) -> Array:
     if batched:
         return jnp.moveaxis(array, 0, -1)
     return jnp.broadcast_to(array[..., None], (*array.shape, size))
-
-
-def _batch_first(outputs: Any, inputs: Any) -> Any:
-    """`outputs`, which `vmap` will hold along their first axis if it maps over any of `inputs`.
-
-    JAX takes it on trust that a function and its custom derivative put the batch on the same axis.
-    A scan puts it second, and the gradient of a `vmap` would then mix up members and time.
-    """
-    never = jnp.array(False)
-    for leaf in jax.tree.leaves(inputs):
-        nothing = jnp.expand_dims(leaf, 0)[:0]
-        never |= jnp.any(nothing != nothing)
-    return jax.tree.map(lambda a: jnp.where(never, jnp.zeros_like(a), a), outputs)
-
-
-def _jvp(function: Any, primals: Any, tangents: Any) -> Any:
-    """`jax.jvp` with respect to the leaves whose tangent is not `None`."""
-    moving = jax.tree.map(lambda _, t: t is not None, primals, tangents)
-    varied, fixed = eqx.partition(primals, moving)
-    return jax.jvp(lambda v: function(*eqx.combine(v, fixed)), (varied,), (tangents,))

@@ -91,7 +91,7 @@ class ESN(AbstractSystem):
         size, degree = as_size("size", size), as_size("degree", degree)
         key, input_size = as_key(key), as_size("input_size", input_size)
         self.leak = _as_leak(leak, size, dtype)
-        self.activation = _as_activation(activation)
+        self.activation = as_activation(activation)
         scales = (
             as_nonnegative("spectral_radius", spectral_radius, dtype),
             as_scales("input_scale", input_scale, input_size, dtype),
@@ -137,7 +137,7 @@ class ESN(AbstractSystem):
                 f"`B` has shape {B.shape}, expected ({size}, input_size) to match `A`."
             )
         bias = as_vector("bias", bias, size, dtype)
-        return assemble_esn(A, B, bias, _as_leak(leak, size, dtype), _as_activation(activation))
+        return assemble_esn(A, B, bias, _as_leak(leak, size, dtype), as_activation(activation))
 
     @property
     def size(self) -> int:
@@ -230,7 +230,8 @@ def _as_leak(leak: Any, size: int, dtype: DTypeLike) -> Float[Array, "*states"]:
     return as_bounded("leak", leak, dtype, lambda a: (a > 0) & (a <= 1), "in (0, 1]")
 
 
-def _as_activation(activation: Activation) -> Activation:
+def as_activation(activation: Activation) -> Activation:
+    """`activation`, if it is a function."""
     if not callable(activation):
         raise TypeError(
             f"`activation` must be a function, such as jnp.tanh, but is {activation!r}."

@@ -16,7 +16,7 @@ from ..operators._base import per_row
 from ..operators._build import as_uniform
 from ..operators._dense import multiply
 from ._base import AbstractSystem, assemble
-from ._esn import Activation, _as_activation
+from ._esn import Activation, as_activation
 
 Distribution = Literal["normal", "uniform", "ball"] | Callable[[PRNGKeyArray, tuple[int, int]], Any]
 
@@ -56,7 +56,7 @@ class RandomFeatures(AbstractSystem):
         dtype, key = as_dtype(dtype), as_key(key)
         shape = as_size("size", size), as_size("input_size", input_size) + 1
         require_feature_memory(size, input_size, dtype, "`size` or `input_size`")
-        self.activation = _as_activation(activation)
+        self.activation = as_activation(activation)
         scale = as_nonnegative("scale", scale, dtype)
         bias_scale = as_nonnegative("bias_scale", bias_scale, dtype)
         if callable(distribution):
@@ -88,7 +88,7 @@ class RandomFeatures(AbstractSystem):
         weights = as_weights("weights", weights, dtype)
         if weights.ndim != 2 or not weights.size:
             raise ValueError(f"`weights` has shape {weights.shape}, expected (size, input_size).")
-        bias, activation = as_vector("bias", bias, len(weights), dtype), _as_activation(activation)
+        bias, activation = as_vector("bias", bias, len(weights), dtype), as_activation(activation)
         return assemble(RandomFeatures, weights=weights, bias=bias, activation=activation)
 
     @property

@@ -15,7 +15,7 @@ from .._checks import USE_FLOAT64, as_bounded, as_dtype, as_real, as_scalar, as_
 from .._extras import needs_extra
 from .._platform import choices
 from ._base import AbstractSystem, assemble
-from ._drive import _batch_first, _jvp
+from ._derivatives import batch_first, with_derivatives
 from ._esn import ESN, Activation
 from ._features import as_one_input
 
@@ -206,12 +206,9 @@ def _solve(system: ContinuousESN, state: Array, u: Array, adjoint: Any) -> Array
 def _advance(system: ContinuousESN, state: Array, u: Array) -> Array:
     """Values come from a plain loop. Derivatives need a slower one, which can be transposed."""
 
-    def by(adjoint: Any) -> Any:
-        return lambda *given: _batch_first(_solve(*given, adjoint=adjoint), given)
-
-    run = eqx.filter_custom_jvp(by(_diffrax().ForwardMode()))
-    run.def_jvp(lambda primals, tangents: _jvp(by(_diffrax().DirectAdjoint()), primals, tangents))
-    return run(system, state, u)
+    fast = functools.partial(_solve, adjoint=_diffrax().ForwardMode())
+    plain = functools.partial(_solve, adjoint=_diffrax().DirectAdjoint())
+    return with_derivatives(batch_first(fast), plain)(system, state, u)
 
 
 def _as_time_constant(value: Any, network: ESN) -> Float[Array, "*states"]:

@@ -166,7 +166,9 @@ def _passes(
             state, outputs = lax.fori_loop(chunk * length, (chunk + 1) * length, step, carry)
         gap = lax.cond(
             passes > 0,
-            lambda: _gap(state, jax.tree.map(lambda a: _take(a, chunk), p.checkpoints), mismatch),
+            lambda: seam_gap(
+                state, jax.tree.map(lambda a: _take(a, chunk), p.checkpoints), mismatch
+            ),
             lambda: p.gap,
         )
         return _Progress(
@@ -193,7 +195,7 @@ def _passes(
     return lax.while_loop(lambda p: ~(p.gap <= 1) & p.hopeful, advance, first)
 
 
-def _gap(state: "State", checkpoint: "State", mismatch: "State") -> Float[Array, ""]:
+def seam_gap(state: "State", checkpoint: "State", mismatch: "State") -> Float[Array, ""]:
     """The largest difference, in units of what rounding explains. Infinite if any is NaN.
 
     Rounding explains 16 ulps of an array's largest entry, but never more than 256 ulps of the

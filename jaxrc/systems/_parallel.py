@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from .._checks import as_size, is_traced
 from .._memory import require_memory
-from .._status import FAILURES
+from .._status import has_failed
 from ._base import AbstractSystem, State, assemble, checks_inputs
 from ._compose import check_part
 from ._features import as_one_input
@@ -157,7 +157,7 @@ class Parallel(AbstractSystem):
                 return solve(self._pick(group), own)[1:]
 
             readout, status = _in_turn(one, self.groups, is_traced(self, lesson))
-            failed = jnp.isin(status, jnp.array(FAILURES))
+            failed = has_failed(status)
             status = jnp.where(failed.any(), status[failed.argmax()], status.max())
         fields = dict(local=readout, overlap=0, stacked=not self.shared)
         sizes = dict(input_size=self.output_size, output_size=outputs)

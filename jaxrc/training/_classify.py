@@ -11,13 +11,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size, is_traced
 from .._memory import require_memory
-from .._status import FAILURES, Status
+from .._status import Status, has_failed
 from ..readouts import AbstractEstimator, Ridge, as_estimator
 from ..systems import AbstractSystem, Model, Scaling, VolterraKernel, check_system, system_dtype
 from ..systems._base import teaches
 from ._calibration import FOLDS, fold_of, interleaving, temperature
 from ._classifier import Classifier, layout_for, read
-from ._fit import _mark, fit, prepare_rows, report
+from ._fit import fit, mark_fault, prepare_rows, report
 from ._labels import Labels, as_labels
 from ._regress import regress
 from ._representations import (
@@ -87,7 +87,7 @@ def fit_classifier(
     else:
         model, head, heat, status = _fit_sequences(reservoir, summary, sequences, known, *options)
     fault = jnp.where(known.has_unknown(), Status.INVALID_LABELS, Status.SUCCESS)
-    (first, head, heat), status = _mark((model.readout, head, heat), status, fault)  # pyright: ignore
+    (first, head, heat), status = mark_fault((model.readout, head, heat), status, fault)  # pyright: ignore
     # `fit` has already warned of a step model's precision.
     if not is_traced(status) and (summary is not None or status != Status.LOW_PRECISION):
         report(Status(int(status)), estimator)
@@ -242,7 +242,7 @@ def _conclude(
     heat = temperature(scores.sum(0), jnp.where(held[:, None], targets, 0))
     last = jnp.where(jnp.isfinite(heat), Status.SUCCESS, Status.NONFINITE_STATES)
     codes = jnp.concatenate([jnp.stack([fault, status]), others, last[None]]).astype(jnp.int32)
-    failed = jnp.isin(codes, jnp.array(FAILURES))
+    failed = has_failed(codes)
     return heat, jnp.where(failed.any(), codes[failed.argmax()], status)
 
 

@@ -25,7 +25,7 @@ from ._regress import regress
 from ._segments import Segments
 from ._series import Timeline, as_timeline
 
-_FAILURES = {
+_ADVICE = {
     Status.NO_ROWS: (
         "`targets` is NaN in every row after the washout, so nothing is left to fit. With a "
         "Feedback, a row needs the targets of the row before it too."
@@ -107,7 +107,7 @@ def fit(
         solve = functools.partial(solve_lesson, estimator, mesh=sharing)
         with jax.default_device(mesh.local_devices[0]):
             reservoir, fitted, status = reservoir._teach(lesson, solve)
-    fitted, status = _mark(fitted, status, fault)
+    fitted, status = mark_fault(fitted, status, fault)
     if not is_traced(status):
         report(Status(int(status)), estimator)
     return Model(scaling, reservoir, fitted, status)
@@ -185,7 +185,9 @@ def _prepare(
 
 
 @eqx.filter_jit
-def _mark(readout: AbstractSystem, status: Array, fault: Array) -> tuple[AbstractSystem, Array]:
+def mark_fault(
+    readout: AbstractSystem, status: Array, fault: Array
+) -> tuple[AbstractSystem, Array]:
     """The earliest fault, and a readout of NaN if there is one, so that it cannot pass for good."""
     status = jnp.where(fault == Status.SUCCESS, status, fault).astype(jnp.int32)
     usable = (status == Status.SUCCESS) | (status == Status.LOW_PRECISION)
@@ -204,4 +206,4 @@ def report(status: Status, estimator: AbstractEstimator | None) -> None:
     elif status == Status.SOLVE_FAILED:
         raise ValueError((estimator or AbstractEstimator).advice)
     elif status != Status.SUCCESS:
-        raise ValueError(_FAILURES.get(status, f"The fit failed: {status.name}."))
+        raise ValueError(_ADVICE.get(status, f"The fit failed: {status.name}."))

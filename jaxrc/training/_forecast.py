@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from .._checks import as_size
 from .._memory import require_memory
 from ..systems import AbstractSystem, State, check_system, drive, system_dtype
-from ..systems._drive import _batch_first, _jvp
+from ..systems._derivatives import batch_first, with_derivatives
 from ._closed_loop import as_loop, check_closable
 from ._fused import check_fusable, forecast_in_kernel
 
@@ -73,9 +73,4 @@ def _forecast(model: AbstractSystem, history: Array, known: Array) -> Array:
 
 @eqx.filter_jit
 def _fused_forecast(model: AbstractSystem, history: Array, known: Array) -> Array:
-    def differentiated(*arguments: Any) -> Array:
-        return _batch_first(_forecast(*arguments), arguments)
-
-    run = eqx.filter_custom_jvp(lambda *given: _batch_first(forecast_in_kernel(*given), given))
-    run.def_jvp(lambda primals, tangents: _jvp(differentiated, primals, tangents))
-    return run(model, history, known)
+    return with_derivatives(batch_first(forecast_in_kernel), _forecast)(model, history, known)

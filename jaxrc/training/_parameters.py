@@ -15,7 +15,7 @@ from ..systems import ESN, AbstractSystem, Model
 _LEAST_LEAK = 1e-4
 
 
-class Frozen(NamedTuple):
+class Fixed(NamedTuple):
     """The part of a model that does not learn."""
 
     leaves: PyTree
@@ -30,7 +30,7 @@ class Frozen(NamedTuple):
         return _close_loops(eqx.combine(masked, self.leaves))
 
 
-def split(model: AbstractSystem, trainable: Callable[[Any], Any] | None) -> tuple[PyTree, Frozen]:
+def split(model: AbstractSystem, trainable: Callable[[Any], Any] | None) -> tuple[PyTree, Fixed]:
     """The arrays that learn, in the model's own structure, and the rest."""
     # A stand-in for each leaf tells apart two leaves that are the same array.
     marks = jax.tree.map(lambda _: object(), model)
@@ -57,7 +57,7 @@ def split(model: AbstractSystem, trainable: Callable[[Any], Any] | None) -> tupl
         eqx.filter(marks, learns),
     )
     # A weakly typed number would change its type in the first update, which compiles again.
-    return jax.tree.map(lambda a: jnp.asarray(a, a.dtype), parameters), Frozen(leaves, zeros)
+    return jax.tree.map(lambda a: jnp.asarray(a, a.dtype), parameters), Fixed(leaves, zeros)
 
 
 def keep_valid(parameters: PyTree) -> PyTree:

@@ -17,7 +17,7 @@ from ..operators._matrix import Matrix, as_dense, wrap
 from ..systems import ESN, assemble_esn, check_system
 from ..systems._scan import checkpointed_scan
 from ._fit import prepare_rows
-from ._series import _as_batch, as_timeline
+from ._series import as_batch, as_timeline
 
 
 def intrinsic_plasticity(
@@ -58,7 +58,7 @@ def intrinsic_plasticity(
     dtype, washout = network.bias.dtype, as_size("washout", washout, 0)
     target = _as_target(network, mean, deviation)
     rate, epochs = as_positive("learning_rate", learning_rate, dtype), as_size("epochs", epochs)
-    batch = _as_batch("inputs", inputs)
+    batch = as_batch("inputs", inputs)
     if isinstance(batch, list):
         blank = [np.zeros((*series.shape[:1], 1)) for series in batch]
     else:

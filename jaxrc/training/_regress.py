@@ -51,7 +51,7 @@ def regress(
     problem = (reservoir, inputs, targets, weight, position, key)
 
     def stream(e: AbstractEstimator) -> Any:
-        return shared(e) if shared is not None and e.merges else _stream(e, *problem)
+        return shared(e) if shared is not None and e.merges else stream_rows(e, *problem)
 
     estimator = estimator.plan(features, weight, stream)
     readout, status = stream(estimator)
@@ -70,7 +70,7 @@ def _retry(first: Any, fallback: AbstractEstimator, problem: Any) -> Any:
 
     def again() -> Any:
         return jax.tree.map(
-            lambda a, b: jnp.where(failed, a, b), _stream(fallback, *problem), first
+            lambda a, b: jnp.where(failed, a, b), stream_rows(fallback, *problem), first
         )
 
     # One decision for a whole batch, since a batched `cond` would always run both branches.
@@ -78,7 +78,7 @@ def _retry(first: Any, fallback: AbstractEstimator, problem: Any) -> Any:
 
 
 @eqx.filter_jit
-def _stream(
+def stream_rows(
     estimator: AbstractEstimator,
     reservoir: AbstractSystem | None,
     inputs: Array,
@@ -87,6 +87,7 @@ def _stream(
     position: Array | None,
     key: PRNGKeyArray,
 ) -> tuple[AbstractSystem, Int[Array, ""]]:
+    """One pass over the rows, and what `estimator` finishes with."""
     (rows, features), dtype, rounding, state = inputs.shape, targets.dtype, 1.0, ()
     if reservoir is not None:
         features, rounding = reservoir.output_size, reservoir._rounding_gain()

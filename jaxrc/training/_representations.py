@@ -14,7 +14,7 @@ from .._checks import as_dtype, as_positive, as_size
 from .._platform import choices
 from ..operators._dense import matmul
 from ..systems import AbstractSystem, LinearReadout
-from ._sequences import Block, run_blocks
+from ._sequences import Block, scan_sequences
 
 
 class AbstractSummary(eqx.Module):
@@ -153,7 +153,7 @@ def summarise(
     lanes, dtype = blocks.inputs.shape[-1], blocks.inputs.dtype
     if summary is None:
         keep = lambda _, x, __: (None, lax.collapse(x.swapaxes(1, 2), 0, 2))  # noqa: E731
-        return run_blocks(system, blocks, slots, keep, None)[1]
+        return scan_sequences(system, blocks, slots, keep, None)[1]
     start = jax.vmap(lambda: summary._start(system.output_size, dtype), axis_size=lanes)()
     unread = jnp.zeros((lanes, summary._size(system.output_size)), dtype)
 
@@ -162,7 +162,7 @@ def summarise(
         carry = jax.vmap(summary._add, (0, -1, -1))(carry, x, block.counted)
         return carry, lax.cond(block.closes, lambda: summary._read(carry), lambda: unread)
 
-    return run_blocks(system, blocks, slots, consume, start)[1]
+    return scan_sequences(system, blocks, slots, consume, start)[1]
 
 
 @eqx.filter_jit
@@ -175,9 +175,9 @@ def principal_components(
         return moments.add(lax.collapse(x.swapaxes(1, 2), 0, 2), block.counted.ravel()), None
 
     dtype = blocks.inputs.dtype
-    moments = run_blocks(system, blocks, slots, consume, _Moments.zero(system.output_size, dtype))[
-        0
-    ]
+    moments = scan_sequences(
+        system, blocks, slots, consume, _Moments.zero(system.output_size, dtype)
+    )[0]
     axes = _leading(moments.scatter, min(count, system.output_size))
     return LinearReadout(axes, -matmul(moments.mean, axes), jnp.zeros((), dtype))
 

@@ -25,7 +25,7 @@ from .._devices import AXIS, fetch, replicate, shard
 from .._memory import require_memory
 from ..readouts import AbstractEstimator
 from ..systems import AbstractSystem, State
-from ..systems._lanes import _gap
+from ..systems._lanes import seam_gap
 from ..systems._scan import settle_state
 from ._regress import Blocks, blocking, feed, overall_status
 from ._series import Restarting, with_restarts
@@ -200,7 +200,7 @@ def _hold(starts: State, reached: State, first: State, once: State, swing: State
 
     mismatch = jax.tree.map(lambda a, b: jnp.abs(a - b).sum(-1), once, first)
     ends, guesses = (jax.tree.map(beside, state, reached, swing) for state in (reached, starts))
-    return _gap(ends, guesses, mismatch) <= 1
+    return seam_gap(ends, guesses, mismatch) <= 1
 
 
 def _run(

@@ -19,7 +19,7 @@ from .._platform import choices
 from ..operators._build import for_platform
 from ..systems import AbstractSystem
 from ..systems._scan import settle_state
-from ._series import _as_batch, _join
+from ._series import as_batch, join_series
 
 _STEPS = 8
 _FEWEST_BLOCKS = 32
@@ -74,7 +74,7 @@ def as_sequences(inputs: Any, input_size: int, dtype: np.dtype) -> Sequences:
         np.asarray(inputs) if isinstance(inputs, jax.Array) and not is_traced(inputs) else inputs
     )
     _refuse_ragged(inputs)
-    batch = _as_batch("inputs", inputs)
+    batch = as_batch("inputs", inputs)
     if not isinstance(batch, list):
         length = len(shape_series("inputs[0]", batch[0], input_size))
         form, lengths = "stack", [length] * len(batch)
@@ -89,7 +89,7 @@ def as_sequences(inputs: Any, input_size: int, dtype: np.dtype) -> Sequences:
                 "each row is a sequence, pass `inputs[..., None]`."
             )
         lengths = [len(shape_series(*pair, input_size)) for pair in zip(names, batch, strict=True)]
-    rows = _join("inputs", batch, dtype, missing=False)
+    rows = join_series("inputs", batch, dtype, missing=False)
     return Sequences(rows if is_traced(rows) else np.asarray(rows), np.array(lengths), form)
 
 
@@ -183,7 +183,7 @@ def _power_of_two(count: Any) -> int:
     return 1 << (int(count) - 1).bit_length()
 
 
-def run_blocks(
+def scan_sequences(
     system: AbstractSystem,
     blocks: Block,
     slots: int,

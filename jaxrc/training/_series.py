@@ -62,7 +62,7 @@ def as_timeline(
     inputs: Any, targets: Any, input_size: int, washout: int, dtype: np.dtype
 ) -> Timeline:
     """Check one series, a stack or a list of series, and join them."""
-    inputs, targets = _as_batch("inputs", inputs), _as_batch("targets", targets)
+    inputs, targets = as_batch("inputs", inputs), as_batch("targets", targets)
     if len(inputs) != len(targets):
         raise ValueError(
             f"`inputs` holds {len(inputs)} series and `targets` {len(targets)}, expected as many. "
@@ -87,13 +87,13 @@ def as_timeline(
     lengths *= len(inputs) // distinct
     index = np.concatenate([np.arange(n, dtype=np.int32) for n in lengths])
     return Timeline(
-        _join("inputs", inputs, dtype, missing=False),
-        _join("targets", targets, dtype, missing=True),
+        join_series("inputs", inputs, dtype, missing=False),
+        join_series("targets", targets, dtype, missing=True),
         jnp.asarray(index) if len(lengths) > 1 else None,
     )
 
 
-def _as_batch(name: str, value: Any) -> Any:
+def as_batch(name: str, value: Any) -> Any:
     """A list of series or a stack. Plain nested lists of numbers count as one array."""
     first = value[0] if isinstance(value, list | tuple) and value else None
     if getattr(first, "ndim", 0) > 0 or np.ndim(as_real(name, [] if first is None else first)) > 1:
@@ -113,9 +113,10 @@ def _as_batch(name: str, value: Any) -> Any:
     return array if array.ndim == 3 else [array]
 
 
-def _join(
+def join_series(
     name: str, batch: Any, dtype: np.dtype, *, missing: bool
 ) -> Float[Array, "rows channels"]:
+    """The series of `as_batch` end to end, with their values checked. `missing` allows NaN."""
     traced = is_traced(batch)
     if isinstance(batch, list):
         joined = (jnp if traced else np).concatenate([s.reshape(len(s), -1) for s in batch])

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -19,15 +19,14 @@ from .._status import Status
 from ..readouts._loss import Loss, as_loss, has_diverged, suits, warn_if_blunt
 from ..readouts._optax import as_optimizer, descend
 from ..systems import AbstractSystem, system_dtype
+from ..systems._base import System
 from ..systems._model import check_working
 from ._closed_loop import check_closable, check_one_step
 from ._fit import report
-from ._parameters import Frozen, keep_valid, split
+from ._parameters import Fixed, keep_valid, split
 from ._series import as_timeline, series_lengths
-from ._validation import as_fraction, checking_pair, is_pair
+from ._validation import as_held_share, checking_pair, is_pair
 from ._windows import Windows, cut, mean_loss
-
-System = TypeVar("System", bound=AbstractSystem)
 
 _VALIDATE_EVERY = 10
 
@@ -87,7 +86,7 @@ def train(
     if patience is not None and validation is None:
         raise ValueError("`patience` needs `validation`, such as validation=0.2.")
     _check_horizon(model, horizon, window)
-    parameters, frozen = split(model, trainable)
+    parameters, fixed = split(model, trainable)
     data, held = _divide(model, inputs, targets, validation, washout, window, batch_size, horizon)
     if not all(suits(loss, part.targets) for part in (data, held or data)):
         report(Status.INVALID_LABELS, None)
@@ -104,7 +103,7 @@ def train(
                 state,
                 np.int32(done),
                 key,
-                frozen,
+                fixed,
                 data,
                 optimizer,
                 loss,
@@ -117,7 +116,7 @@ def train(
             if held is None:
                 best, least = (parameters, value) if value < least else (best, least)
             elif done % _VALIDATE_EVERY == 0 or done == steps:
-                score = float(_score(parameters, frozen, held, loss, horizon))
+                score = float(_score(parameters, fixed, held, loss, horizon))
                 if score < least:
                     best, least, best_at = parameters, score, done
                 if patience is not None and done - best_at >= patience:
@@ -142,7 +141,7 @@ def train(
             "is sensitive to small changes; lower the learning rate, or use optax.lbfgs().",
             stacklevel=2,
         )
-    return cast(System, frozen.model(best)), jnp.asarray(np.array(losses, system_dtype(model)))
+    return cast(System, fixed.model(best)), jnp.asarray(np.array(losses, system_dtype(model)))
 
 
 @eqx.filter_jit
@@ -151,7 +150,7 @@ def _update(
     state: Any,
     done: np.int32,
     key: PRNGKeyArray,
-    frozen: Frozen,
+    fixed: Fixed,
     data: Windows,
     optimizer: optax.GradientTransformation,
     loss: Loss,
@@ -162,14 +161,14 @@ def _update(
         key = jax.random.fold_in(key, done)
         data = data.pick(jax.random.randint(key, (batch_size,), 0, len(data.starts), jnp.int32))
     after, state, value = descend(
-        optimizer, lambda p: mean_loss(frozen.model(p), data, loss, horizon), parameters, state
+        optimizer, lambda p: mean_loss(fixed.model(p), data, loss, horizon), parameters, state
     )
     return keep_valid(after), state, value
 
 
 @eqx.filter_jit
-def _score(parameters: PyTree, frozen: Frozen, data: Windows, loss: Loss, horizon: int) -> Array:
-    return mean_loss(frozen.model(parameters), data, loss, horizon)
+def _score(parameters: PyTree, fixed: Fixed, data: Windows, loss: Loss, horizon: int) -> Array:
+    return mean_loss(fixed.model(parameters), data, loss, horizon)
 
 
 def _divide(
@@ -205,7 +204,7 @@ def _divide(
         return windows("training", rows), windows("validation", held)
     position = rows[2]
     lengths = series_lengths(position)
-    early = position < np.repeat(lengths - np.round(as_fraction(validation) * lengths), lengths)
+    early = position < np.repeat(lengths - np.round(as_held_share(validation) * lengths), lengths)
     return windows("training", rows, early), windows("validation", rows, ~early)
 
 

@@ -14,7 +14,7 @@ def is_pair(validation: Any) -> bool:
     return isinstance(validation, tuple | list) and len(validation) == 2
 
 
-def as_fraction(validation: Any) -> float:
+def as_held_share(validation: Any) -> float:
     """`validation`, if it is not a pair."""
     if isinstance(validation, tuple | list) or as_real("validation", validation).ndim:
         raise ValueError(f"`validation` must be {_EXPECTED}, but has {len(validation)} entries.")
