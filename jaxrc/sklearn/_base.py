@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, cast
 
 import equinox as eqx
@@ -20,26 +21,24 @@ _ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus", "identity")
 _NAMES = {getattr(jax.nn, name): name for name in _ACTIVATIONS}
 
 
+@dataclass(repr=False, eq=False)
 class ESNEstimator(BaseEstimator):
-    """Subclasses take the parameters of `ESNTransformer`, and fit `model_` and `dtype_`."""
+    """The parameters that `ESNTransformer` describes, stored as they are given."""
 
-    size: int
-    spectral_radius: float
-    leak: Any
-    input_scale: Any
-    bias_scale: float
-    degree: int
-    activation: str
-    standardize: bool
-    start: str
-    dtype: Any
-    random_state: Any
-    model_: Any
-    dtype_: np.dtype
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments as they are, which is all that it may do."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+    size: int = 100
+    _: KW_ONLY
+    spectral_radius: float = 0.9
+    leak: Any = 1.0
+    input_scale: Any = 0.5
+    bias_scale: float = 0.5
+    degree: int = 10
+    activation: str = "tanh"
+    standardize: bool = True
+    start: str = "zero"
+    dtype: Any = None
+    random_state: Any = 0
+    model_: Any = field(init=False)
+    dtype_: np.dtype = field(init=False)
 
     def _begin_fit(self) -> Any:
         """Forget any earlier fit, and give the context in which this one runs."""

@@ -1,5 +1,6 @@
 """Classification of the steps of a series, or of whole sequences."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from ._base import FLOATS, ESNEstimator, require_choice
 _REPRESENTATIONS = ("steps", "mean", "last", "model_space")
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class ESNClassifier(ClassifierMixin, ESNEstimator):
     """An echo state network that labels each step of a series, or whole sequences.
 
@@ -35,29 +37,9 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
         dtype_: The precision in which it computes.
     """
 
-    representation: str
-    penalty: float
-    washout: int
-
-    def __init__(
-        self,
-        size: int = 100,
-        *,
-        spectral_radius: float = 0.9,
-        leak: Any = 1.0,
-        input_scale: Any = 0.5,
-        bias_scale: float = 0.5,
-        degree: int = 10,
-        activation: str = "tanh",
-        representation: str = "steps",
-        penalty: float = 1.0,
-        washout: int = 0,
-        standardize: bool = True,
-        start: str = "zero",
-        dtype: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(locals())
+    representation: str = "steps"
+    penalty: float = 1.0
+    washout: int = 0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the readout and the probabilities' temperature to one label for each sample."""
@@ -113,7 +95,7 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
         sequences = _as_sequences(X)
         # For steps, a list of vectors is the rows of a table.
         self._tabular = sequences is None or (by_step and np.ndim(sequences[0]) == 1)
-        if self._tabular:
+        if sequences is None or self._tabular:
             X, y = validate_data(self, X, y, dtype=FLOATS)  # pyright: ignore[reportArgumentType]
             return (X, X.shape[1], y) if by_step else (X[..., None], 1, y)
         if by_step:
@@ -132,9 +114,11 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
 
 
 def _as_sequences(X: Any) -> Any:
-    """A stack or a list of arrays, or `None` for a table, as plain lists of numbers are."""
+    """A stack or a list of arrays, or `None` for a table, as lists of as many numbers are."""
     if getattr(X, "ndim", 0) == 1 and X.dtype == object:
         X = list(X)
     if isinstance(X, list | tuple) and X:
-        return X if getattr(X[0], "ndim", 0) > 0 or np.ndim(X[0]) > 1 else None
+        plain = isinstance(X[0], list | tuple) and np.ndim(X[0]) == 1
+        table = np.ndim(X[0]) == 0 or (plain and len(set(map(np.shape, X))) == 1)
+        return None if table else list(map(np.asarray, X))
     return X if getattr(X, "ndim", 0) == 3 and len(X) else None

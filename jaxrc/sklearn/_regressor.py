@@ -1,5 +1,6 @@
 """Regression at every step of a series."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..training import fit
 from ._base import FLOATS, ESNEstimator
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class ESNRegressor(MultiOutputMixin, RegressorMixin, ESNEstimator):
     """An echo state network with a ridge readout. Rows are consecutive steps in time.
 
@@ -27,27 +29,8 @@ class ESNRegressor(MultiOutputMixin, RegressorMixin, ESNEstimator):
         dtype_: The precision in which it computes.
     """
 
-    penalty: float
-    washout: int
-
-    def __init__(
-        self,
-        size: int = 100,
-        *,
-        spectral_radius: float = 0.9,
-        leak: Any = 1.0,
-        input_scale: Any = 0.5,
-        bias_scale: float = 0.5,
-        degree: int = 10,
-        activation: str = "tanh",
-        penalty: float = 1e-6,
-        washout: int = 0,
-        standardize: bool = True,
-        start: str = "zero",
-        dtype: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(locals())
+    penalty: float = 1e-6
+    washout: int = 0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the readout to `y`, `(time,)` or `(time, outputs)`, from a state of zero."""

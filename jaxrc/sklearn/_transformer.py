@@ -1,5 +1,6 @@
 """A reservoir's states as features."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..training._sequences import as_sequences
 from ._base import FLOATS, ESNEstimator, as_result, starting_at
 
 
+@dataclass(repr=False, eq=False)
 class ESNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ESNEstimator):
     """Turns each row, which is a step in time, into the state of an echo state network.
 
@@ -34,23 +36,6 @@ class ESNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ESNEstim
         model_: The `jaxrc.Model` whose outputs `transform` returns.
         dtype_: The precision in which it computes.
     """
-
-    def __init__(
-        self,
-        size: int = 100,
-        *,
-        spectral_radius: float = 0.9,
-        leak: Any = 1.0,
-        input_scale: Any = 0.5,
-        bias_scale: float = 0.5,
-        degree: int = 10,
-        activation: str = "tanh",
-        standardize: bool = True,
-        start: str = "zero",
-        dtype: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self._keep(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the network, and find the scaling of `X`, which is `(time, channels)`."""

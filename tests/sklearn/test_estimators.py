@@ -154,7 +154,7 @@ def test_classifier_of_sequences():
     table = labels[:, None] + rng.normal(size=(16, 7))
     ragged = [row[: 4 + i // 2 % 4, None] for i, row in enumerate(table)]
     classifier = ESNClassifier(N, **SETTINGS, representation="mean", penalty=0.01)
-    for inputs in (ragged, pd.Series(ragged, index=range(5, 21))):
+    for inputs in (ragged, pd.Series(ragged, range(5, 21)), [a[:, 0].tolist() for a in ragged]):
         assert list(cross_val_score(classifier, inputs, labels, cv=2)) == [1, 1]
 
     expected = classifier.fit(table[:8, :, None], labels[:8]).predict_proba(list(table[8:]))
