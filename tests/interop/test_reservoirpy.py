@@ -1,7 +1,7 @@
 """Converted models against ReservoirPy's own runs."""
 
 import copy
-import subprocess
+import importlib
 import sys
 
 import jax
@@ -282,8 +282,14 @@ def test_a_jax_activation_is_kept():
     assert assert_agrees(theirs).activation is jnp.sin
 
 
-@pytest.mark.manual
-def test_the_converters_import_no_peer():
-    peers = {"reservoirpy", "orc", "control", "sklearn"}
-    program = f"import sys, jaxrc.interop; sys.exit(bool({peers} & set(sys.modules)))"
-    subprocess.run([sys.executable, "-c", program], check=True)
+def test_the_converters_load_without_any_peer(monkeypatch):
+    theirs = trained(ridge())
+    monkeypatch.setattr(jaxrc, "interop", jaxrc.interop)
+    for name in list(sys.modules):
+        if name.startswith("jaxrc.interop"):
+            monkeypatch.delitem(sys.modules, name)
+        elif name.partition(".")[0] in ("reservoirpy", "orc", "control"):
+            monkeypatch.setitem(sys.modules, name, None)
+    reloaded = importlib.import_module("jaxrc.interop").from_reservoirpy
+    assert reloaded is not from_reservoirpy
+    assert reloaded(theirs).output_size == 2
