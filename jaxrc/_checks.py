@@ -20,6 +20,15 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def needs_float64(tree: Any) -> bool:
+    """Whether `tree` holds a JAX array of a precision that is now switched off."""
+    arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    return any(
+        jnp.issubdtype(a.dtype, jnp.inexact) and jax.dtypes.canonicalize_dtype(a.dtype) != a.dtype
+        for a in arrays
+    )
+
+
 def require_host(function: str, instead: str, *trees: Any) -> None:
     """Raise if a function whose result decides a size, or drives a search, is being traced."""
     if is_traced(trees):

@@ -47,6 +47,8 @@ def test_what_transformations_make_of_a_model_prints_its_tree(model):
     stack = eqx.combine(jax.tree.map(lambda a: np.stack([a, a]), arrays), rest)
     traced = []
     eqx.filter_eval_shape(lambda m: traced.append(repr(m)), model)
+    with jax.enable_x64(False):
+        traced.append(repr(model))
     for text in (repr(stack), repr(rest), repr(jax.tree.map(jnp.shape, arrays)), *traced):
         assert text.startswith("Model(\n  scaling=Scaling(")
 

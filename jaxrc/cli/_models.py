@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .._checks import as_series
+from .._checks import as_series, needs_float64
 from ..metrics import nrmse
 from ..storage import load
 from ..systems import ESN, AbstractSystem, drive, system_dtype
@@ -24,8 +24,7 @@ def opened(path: str) -> Iterator[Any]:
     """What the file holds, with float64 switched on if that needs it."""
     with jax.enable_x64(True):
         saved = load(path)
-    arrays = filter(eqx.is_inexact_array, jax.tree.leaves(saved))
-    wide = any(jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype for array in arrays)
+    wide = needs_float64(saved)
     with jax.enable_x64(True) if wide else contextlib.nullcontext():
         yield saved if wide else load(path)
 

@@ -7,7 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from .._checks import is_traced
+from .._checks import is_traced, needs_float64
 from .._text import brief, count, status_name
 from ..operators import AbstractOperator
 from . import _base
@@ -18,7 +18,8 @@ _DEEPEST = 2
 
 def summarize(system: Any) -> str:
     """Sizes and settings. What has none to give, such as a stack or a tracer, prints its tree."""
-    if is_traced(system) or not (sizes := _sizes(system)):
+    # Asking a float64 system for its sizes would make JAX warn, once float64 is switched off.
+    if is_traced(system) or needs_float64(system) or not (sizes := _sizes(system)):
         return eqx.tree_pformat(system)
     numbers = sum(leaf.size for leaf in jax.tree.leaves(system) if eqx.is_inexact_array(leaf))
     weights = f"{count(numbers, 'number')} in {_base.system_dtype(system)}"
