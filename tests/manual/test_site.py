@@ -64,6 +64,14 @@ def test_no_block_escapes_the_examples(page):
     assert not re.findall(r"^ *(?:```|~~~|>>> ).*", FENCE.sub("", read(page)), re.MULTILINE)
 
 
+@pytest.mark.parametrize("page", PAGES, ids=label)
+def test_no_row_of_a_table_loses_a_cell(page):
+    """Markdown drops the cells beyond the header's in silence, as after a bare `|` in a formula."""
+    for table in re.findall(r"(?:^\|.*\n)+", FENCE.sub("", read(page)), re.MULTILINE):
+        bars = {row: len(re.findall(r"(?<!\\)\|", row)) for row in table.splitlines()}
+        assert len(set(bars.values())) == 1, bars
+
+
 def test_every_benchmark_is_in_the_index():
     scripts = {path.name for path in (ROOT / "benchmarks").glob("[a-z]*")}
     listed = re.findall(r"`([\w.]+)` \|$", read(ROOT / "docs/benchmarks.md"), re.MULTILINE)
