@@ -17,6 +17,7 @@ from ..readouts import AbstractEstimator
 from ..systems import AbstractSystem, State, drive
 from ..systems._lanes import interleave, lane_count
 from ..systems._scan import settle_state
+from ._programs import jit_recent
 from ._series import Restarting, with_restarts
 
 _BLOCK_BYTES = 2**27
@@ -77,7 +78,7 @@ def _retry(first: Any, fallback: AbstractEstimator, problem: Any) -> Any:
     return lax.cond(unvmap_any(failed), again, lambda: first)
 
 
-@eqx.filter_jit
+@jit_recent
 def stream_rows(
     estimator: AbstractEstimator,
     reservoir: AbstractSystem | None,

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any, cast
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +23,7 @@ from ..systems._model import check_working
 from ._closed_loop import check_closable, check_one_step
 from ._fit import report
 from ._parameters import Fixed, keep_valid, split
+from ._programs import jit_recent
 from ._series import as_timeline, series_lengths
 from ._validation import as_held_share, checking_pair, is_pair
 from ._windows import Windows, cut, mean_loss
@@ -144,7 +144,7 @@ def train(
     return cast(System, fixed.model(best)), jnp.asarray(np.array(losses, system_dtype(model)))
 
 
-@eqx.filter_jit
+@jit_recent
 def _update(
     parameters: PyTree,
     state: Any,
@@ -166,7 +166,7 @@ def _update(
     return keep_valid(after), state, value
 
 
-@eqx.filter_jit
+@jit_recent
 def _score(parameters: PyTree, fixed: Fixed, data: Windows, loss: Loss, horizon: int) -> Array:
     return mean_loss(fixed.model(parameters), data, loss, horizon)
 
