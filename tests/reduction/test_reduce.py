@@ -338,7 +338,7 @@ def test_a_failed_fit_is_refused(model):
         ({"inputs": INPUTS[None]}, ValueError, "`reduce` takes one"),
         ({"washout": 1000}, ValueError, "`washout` is 1000.* 1000 rows"),
         ({"washout": 900}, ValueError, "`washout` takes 900 and `validation` 200"),
-        ({"validation": 1.0}, ValueError, r"`validation` must be in \(0, 1\)"),
+        ({"validation": 1.0}, ValueError, r"`validation` must be a fraction in \(0, 1\)"),
         ({"validation": (INPUTS, None)}, ValueError, r"\(inputs, targets\) pair"),
         ({"validation": INPUTS}, ValueError, r"\(inputs, targets\) pair"),
         ({"horizon": 1}, ValueError, "`horizon` must be at least 2"),
