@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -92,11 +92,24 @@ def rebuild(node: Any, read: Callable[[str], np.ndarray]) -> Any:
 def parts(value: Any) -> Iterator[Any]:
     """`value` and all that it holds, in static fields too."""
     yield value
+    for held in _held(value):
+        yield from parts(held)
+
+
+def depth(value: Any) -> int:
+    """How many modules and containers lie around the innermost part of `value`."""
+    levels, level = 0, [value]
+    while level := [held for part in level for held in _held(part)]:
+        levels += 1
+    return levels
+
+
+def _held(value: Any) -> Iterable[Any]:
     if isinstance(value, eqx.Module):
         value = _field_values(value)
-    if isinstance(value, tuple | list | dict):
-        for held in value.values() if isinstance(value, dict) else value:
-            yield from parts(held)
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, tuple | list) else ()
 
 
 def oldest_version(system: Any) -> int:

@@ -1,5 +1,6 @@
 """What every system in a file must satisfy, checked both on saving and on loading."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import equinox as eqx
@@ -9,9 +10,11 @@ import jax.numpy as jnp
 from ..operators import FixedDegree
 from ..systems import AbstractSystem, Model, scan, system_dtype
 from ..training._classifier import Classifier
-from ._description import parts
+from ._description import depth, parts
 from ._stand_ins import with_stand_ins
 from ._static import check_names, check_static
+
+_SHALLOW = 32
 
 
 def check_sound(system: Any) -> None:
@@ -24,14 +27,32 @@ def check_sound(system: Any) -> None:
         # A sparse product skips bounds checks, so a bad index would read foreign memory.
         if isinstance(part, FixedDegree):
             part.__check_init__()
-    _check_step(with_stand_ins(system))
+    if depth(system) <= _SHALLOW:
+        _check_step(system)
+    else:
+        _check_step_in_a_thread(system)
     for part in inside_out:
         if type(part) is Model:
             check_names(part)
 
 
+def _check_step_in_a_thread(system: Any) -> None:
+    """When JAX meets the recursion limit inside a pytree, the thread loses those levels for good.
+
+    A few files that nest too deeply would leave the caller's own thread with none.
+    """
+    x64 = jax.config.values["jax_enable_x64"]
+
+    def check() -> None:
+        with jax.enable_x64(x64):
+            _check_step(system)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(check).result()
+
+
 def _check_step(system: Any) -> None:
-    failures = []
+    system, failures = with_stand_ins(system), []
     for stacked in range(_shared_axes(system) + 1):
         try:
             eqx.filter_eval_shape(_step_first_member, system, stacked)

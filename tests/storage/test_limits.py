@@ -126,6 +126,26 @@ def test_nesting_goes_as_deep_as_saving_does(path, write, tools):
     refused(write(tools.entry(HEADER, deep.encode())), "is nested too deeply")
 
 
+def test_a_file_that_nests_too_deeply_leaves_the_stack_as_it_was(write, tools, held):
+    def room():
+        try:
+            return 1 + room()
+        except RecursionError:
+            return 0
+
+    def nested(layers):
+        before, after = '{"class": "jaxrc.Concat", "fields": {"systems": {"tuple": [', "]}}}"
+        system = before * layers + json.dumps(json.loads(held[HEADER])["system"]) + after * layers
+        return write(tools.entry(HEADER, f'{{"version": 1, "system": {system}}}'.encode()))
+
+    before = room()
+    with pytest.raises(ValueError, match="is nested too deeply"):
+        load(nested(200))
+    assert room() == before
+    u = np.ones((3, load(KEPT / "linear.npz").input_size))
+    assert np.allclose(load(nested(20))(u), load(KEPT / "linear.npz")(u), rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "node",
     [
