@@ -75,15 +75,20 @@ def is_empty(column: Column) -> bool:
 
 
 def check_times(table: Table) -> None:
-    """Rows are taken as steps, so refuse one of totals, and warn of ISO dates out of order."""
+    """Rows are taken as steps, so refuse those of totals, and warn of ISO dates out of order."""
     first, numeral = table.columns[0], _numeral(table.dialect)
-    if not isinstance(first, np.ndarray) and len(first) > 1:
-        *times, last = first
-        usual = last in _absent(table.dialect) or numeral.fullmatch(last) or _dates([last])
-        if not usual and (_dates(times) or all(map(numeral.fullmatch, times))):
+    if not isinstance(first, np.ndarray):
+        absent = _absent(table.dialect)
+        given = [(row, cell) for row, cell in enumerate(first) if cell not in absent]
+        times = [cell for _, cell in given]
+        while times and not numeral.fullmatch(times[-1]) and not _dates(times[-1:]):
+            times.pop()
+        if 0 < len(times) < len(given) and (_dates(times) or all(map(numeral.fullmatch, times))):
+            row, word = given[len(times)]
             raise ValueError(
-                f"The last row of `{table.path}` starts with {last!r:.60}, unlike those above it. "
-                "Pass --footer 1 to leave it out, or --missing if that stands for no value."
+                f"Data row {row + 1} of `{table.path}` starts with {word!r:.60}, unlike those "
+                f"above it. Pass --footer {len(first) - row} to end the table before it, or "
+                "--missing if that stands for no value."
             )
     for place, column in enumerate(table.columns):
         dates = _dates(column)
@@ -107,8 +112,13 @@ def numbers(table: Table, place: int) -> Float[np.ndarray, " time"]:
         if odd := [cell for cell in column if cell not in cells and not numeral.fullmatch(cell)]:
             raise ValueError(_not_numbers(table, place, odd))
         values = np.array([np.nan if c in cells else float(c.translate(marks)) for c in column])
-    markers = [float(m.translate(marks)) for m in dialect.missing if numeral.fullmatch(m)]
-    return np.where(np.isin(values, markers), np.nan, values)
+    own = [m.translate(marks) if numeral.fullmatch(m) else m for m in dialect.missing]
+    markers = np.array([float(m) for m in own if _numeral(Dialect()).fullmatch(m)])
+    if values.dtype.kind == "f":
+        # -999.9 in a float32 file is not the float64 of that name.
+        with np.errstate(over="ignore"):
+            markers = markers.astype(values.dtype)
+    return np.where(np.isin(values, markers), np.nan, values.astype(np.float64))
 
 
 def _absent(dialect: Dialect) -> set[str]:
@@ -147,7 +157,8 @@ def _listing(table: Table) -> str:
 
 def _plain(name: str) -> str:
     # An apostrophe is how a spreadsheet, and our own writer, keep a name from being a formula.
-    return " ".join(name.casefold().split()).lstrip("'")
+    # That writer also puts "column" before a name that is a number.
+    return re.sub(r"^'+|^column (?=\d+$)", "", " ".join(name.casefold().split()))
 
 
 def _dates(column: Column) -> Sequence[datetime.datetime]:

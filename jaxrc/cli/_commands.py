@@ -15,8 +15,8 @@ from ..storage import save
 from ..systems import AbstractSystem, system_dtype
 from ..training import Classifier, forecast
 from . import _figures
-from ._data import Series, by_names, for_model, gather, is_forecaster, open_table
-from ._models import as_system, compare, error_of, neurons, output_names, show_data
+from ._data import Data, Series, by_names, for_model, gather, is_forecaster, open_known, open_table
+from ._models import as_system, compare, error_of, neurons, output_names, show_columns, show_data
 from ._outputs import check_series_output, write_series
 from ._report import Report
 
@@ -27,10 +27,18 @@ def run_predict(saved: Any, options: Namespace, report: Report) -> None:
     if isinstance(saved, Classifier):
         return _classify(saved, options, report)
     model = as_system(saved, options.model)
-    data = for_model(open_table(options.file, options), options, model)
+    table = open_table(options.file, options)
+    data = for_model(table, options, model)
     inputs, targets = data.pairs()
     washout = _washout(options, len(inputs))
     show_data(report, options.file, data)
+    _show_no_targets(report, model, data)
+    if dropped := len(table.columns[0]) - len(data.inputs):
+        warnings.warn(
+            f"--gaps drop left out {count(dropped, 'row')}, so the predictions do not line up with "
+            "the file's rows. With --gaps hold they do.",
+            stacklevel=1,
+        )
     predicted, names = _finite(model(data.inputs)), output_names(model, data)
     scored = predicted[washout : len(inputs)], None if targets is None else targets[washout:]
     if scored[1] is not None:
@@ -40,6 +48,11 @@ def run_predict(saved: Any, options: Namespace, report: Report) -> None:
     write_series(options.output, predicted, names, "predictions", report)
     if options.plot is not None:
         _figures.draw(options.plot, "Predictions after the washout", *scored, names)
+
+
+def _show_no_targets(report: Report, model: AbstractSystem, data: Data) -> None:
+    if data.targets is None and is_forecaster(model) is None:
+        report.show("Targets", "none, as the model has no names to find them by; see --targets")
 
 
 def _classify(classifier: Classifier, options: Namespace, report: Report) -> None:
@@ -66,10 +79,15 @@ def run_forecast(saved: Any, options: Namespace, report: Report) -> None:
     data = for_model(table, options, model, scored=False)
     given = data.input_names if table.header else None
     inputs = given if options.inputs else getattr(model, "input_names", None) or given
-    known = _known(model, options, inputs and inputs[model.output_size :])
-    if known is None and options.steps is None:
+    future = _known(model, options, inputs and inputs[model.output_size :])
+    if future is None and options.steps is None:
         raise ValueError("Pass --steps N, the number of rows to forecast.")
     show_data(report, options.file, data)
+    known = None
+    if future is not None:
+        known, text = future.inputs[: options.steps], count(len(future.inputs), "row")
+        report.show("Known", f"{options.known}, {text}", known_columns=future.columns)
+        show_columns(report, future)
     steps = len(known) if known is not None else options.steps
     predicted = _finite(forecast(model, data.inputs, steps, known=known))
     own = data.input_names[: model.output_size]
@@ -80,7 +98,7 @@ def run_forecast(saved: Any, options: Namespace, report: Report) -> None:
         _figures.draw(options.plot, "Forecast", predicted, None, names, history=history)
 
 
-def _known(model: AbstractSystem, options: Namespace, names: Any) -> Series | None:
+def _known(model: AbstractSystem, options: Namespace, names: Any) -> Data | None:
     """The future of the inputs that the model does not predict."""
     size = model.input_size - model.output_size
     if options.known is None:
@@ -93,19 +111,22 @@ def _known(model: AbstractSystem, options: Namespace, names: Any) -> Series | No
         return None
     if not size:
         raise ValueError(f"`{options.model}` predicts all its inputs, so leave out --known.")
-    table = open_table(options.known, options)
+    table = open_known(options.known, options)
     places = by_names(table, names if table.header else None, size)
     if len(places) != size:
         raise ValueError(
             f"`{options.known}` has {count(len(places), 'column')}, expected {size}: the inputs "
             "that the model does not predict, in order."
         )
-    known = gather(table, places, [], options.gaps, system_dtype(model)).inputs
-    if len(known) < (options.steps or 0):
+    known = gather(table, places, [], options.gaps, system_dtype(model))
+    if (rows := len(known.inputs)) < len(table.columns[0]):
         raise ValueError(
-            f"`{options.known}` has {len(known)} rows, and --steps is {options.steps}."
+            f"`{options.known}` has gaps, and to drop their rows would shift the future. Fill "
+            "them, or pass --gaps hold."
         )
-    return known[: options.steps]
+    if rows < (options.steps or 0):
+        raise ValueError(f"`{options.known}` has {rows} rows, and --steps is {options.steps}.")
+    return known
 
 
 def run_reduce(saved: Any, options: Namespace, report: Report) -> None:
@@ -116,6 +137,8 @@ def run_reduce(saved: Any, options: Namespace, report: Report) -> None:
     if options.horizon is not None and same_row and not data.ahead:
         raise ValueError(f"--horizon is for forecasters, and `{options.model}` is not one.")
     show_data(report, options.file, data)
+    if options.horizon is None:
+        _show_no_targets(report, model, data)
     inputs, targets = data.pairs()
     against = "the model's own outputs" if targets is None and not options.horizon else "the file"
     report.show("Against", against, against=against)

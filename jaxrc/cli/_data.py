@@ -12,7 +12,7 @@ from .._checks import check_values
 from .._text import count
 from ..systems import AbstractSystem, system_dtype
 from ._columns import check_times, find, is_empty, matches, name_of, numbers, usable
-from ._table import Dialect, Table, read_table
+from ._table import Dialect, Table, is_text, read_table
 
 Series = Float[np.ndarray, "time channels"]
 
@@ -25,7 +25,7 @@ class Data(NamedTuple):
     input_names: tuple[str, ...]
     target_names: tuple[str, ...]
     ahead: bool
-    """Whether the targets are the first inputs, and so are predicted a row ahead."""
+    """Whether the targets are predicted a row ahead, as they are if they are the first inputs."""
     named: bool
     """Whether the names are worth saving: the file has a header, or only a part of it is used."""
     columns: list[dict[str, Any]]
@@ -44,6 +44,21 @@ def open_table(path: str, options: Namespace) -> Table:
     return table
 
 
+def open_known(path: str, options: Namespace) -> Table:
+    """A second file, spelt as the first is. The lines to skip are the first file's alone."""
+    own = {"skip": 0, "footer": 0}
+    if not is_text(path):
+        own = Dialect(missing=options.missing)._asdict()
+    try:
+        return open_table(path, Namespace(**vars(options) | own))
+    except ValueError as error:
+        if "--skip" not in str(error) and "--footer" not in str(error):
+            raise
+        raise ValueError(
+            f"{error} But --skip and --footer do not apply to --known: delete such lines there."
+        ) from None
+
+
 def for_fitting(table: Table, options: Namespace, dtype: np.dtype) -> Data:
     """Either list of columns stands in for the other, and every usable column for both."""
     inputs = find(table, options.inputs or (), "--inputs")
@@ -55,23 +70,47 @@ def for_fitting(table: Table, options: Namespace, dtype: np.dtype) -> Data:
 
 def for_model(table: Table, options: Namespace, model: AbstractSystem, scored: bool = True) -> Data:
     """The columns that a saved model takes, and if `scored` any that hold its targets."""
+    input_names, output_names = (getattr(model, f"{s}_names", None) for s in ("input", "output"))
     if options.inputs:
-        inputs = find(table, options.inputs, "--inputs")
+        inputs = _in_order(table, options.inputs, input_names, "--inputs")
     else:
-        inputs = by_names(table, getattr(model, "input_names", None), model.input_size)
+        inputs = by_names(table, input_names, model.input_size)
     require_columns(table, inputs, model.input_size, "input", "--inputs")
     targets = []
     if scored and options.targets:
-        targets = find(table, options.targets, "--targets")
+        targets = _in_order(table, options.targets, output_names, "--targets")
         require_columns(table, targets, model.output_size, "output", "--targets")
     elif scored and is_forecaster(model):
         targets = inputs[: model.output_size]
     elif scored:
-        found = [matches(table, name) for name in getattr(model, "output_names", None) or ()]
+        found = [matches(table, name) for name in output_names or ()]
         if all(len(own) == 1 and not is_empty(table.columns[own[0]]) for own in found):
             targets = [own[0] for own in found]
             targets = [] if set(targets) & set(inputs) else targets
-    return gather(table, inputs, targets, options.gaps, system_dtype(model))
+    return gather(table, inputs, targets, options.gaps, system_dtype(model), is_forecaster(model))
+
+
+def _in_order(
+    table: Table, given: list[str], names: Sequence[str] | None, option: str
+) -> list[int]:
+    """The columns that an option gives. One that has a name of the model's takes that place."""
+    places = find(table, given, option)
+    if names is None or len(names) != len(places):
+        return places
+    own = [found[0] if len(found := matches(table, name)) == 1 else None for name in names]
+    rest = (place for place in places if place not in own)
+    ordered = [place if place in places else next(rest, None) for place in own]
+    if ordered == places or set(ordered) != set(places):
+        return places
+    # Numbers say where a column is in one file, not what it holds.
+    listed = [part for name in [*given, *names] for part in name.split(",")]
+    if any(part.isdigit() and part not in (table.header or ()) for part in listed):
+        warnings.warn(
+            f"{option} is taken in the order given, but the model's order is {list(names)}.",
+            stacklevel=1,
+        )
+        return places
+    return sorted(places, key=ordered.index)
 
 
 def is_forecaster(model: AbstractSystem) -> bool | None:
@@ -103,12 +142,20 @@ def require_columns(table: Table, places: list[int], size: int, what: str, optio
 
 
 def gather(
-    table: Table, inputs: list[int], targets: list[int], gaps: str | None, dtype: np.dtype
+    table: Table,
+    inputs: list[int],
+    targets: list[int],
+    gaps: str | None,
+    dtype: np.dtype,
+    ahead: bool | None = None,
 ) -> Data:
-    """Read the columns at those places, and deal with the gaps in the inputs."""
+    """Read the columns at those places, and deal with the gaps in the inputs.
+
+    `ahead` is whether the targets are predicted a row ahead, where a model already knows.
+    """
     places = list(dict.fromkeys(inputs + targets))
     names = {place: name_of(table, place) for place in places}
-    ahead = bool(targets) and inputs[: len(targets)] == targets
+    ahead = bool(targets) and (inputs[: len(targets)] == targets if ahead is None else ahead)
     if not ahead and (both := [names[place] for place in targets if place in inputs]):
         raise ValueError(
             f"{both[0]!r} is among both the inputs and the targets. To forecast the next row, "
@@ -120,10 +167,12 @@ def gather(
     check_values(table.path, values, dtype, missing=True)
     columns = [_describe(table, *pair) for pair in zip(names.values(), values.T, strict=True)]
     values = values[_kept_rows(table, values[:, : len(inputs)], columns, gaps)]
+    wanted = values[:, [places.index(place) for place in targets]]
+    _warn_of_partial_rows(wanted, [names[place] for place in targets])
     whole = inputs == targets == list(range(len(table.columns)))
     return Data(
         _held(values[:, : len(inputs)]),
-        values[:, [places.index(place) for place in targets]] if targets else None,
+        wanted if targets else None,
         tuple(names[place] for place in inputs),
         tuple(names[place] for place in targets),
         ahead,
@@ -137,6 +186,17 @@ def _describe(table: Table, name: str, values: Float[np.ndarray, " time"]) -> di
         raise ValueError(f"The column {name!r} of `{table.path}` has no values.")
     missing = len(values) - len(known)
     return {"name": name, "least": known.min(), "most": known.max(), "missing": missing}
+
+
+def _warn_of_partial_rows(targets: Series, names: list[str]) -> None:
+    absent = np.isnan(targets)
+    if len(partial := absent[absent.any(axis=1) & ~absent.all(axis=1)]):
+        warnings.warn(
+            "A row that lacks any target is not fitted or scored, which leaves out known targets "
+            f"in {count(len(partial), 'row')}. {names[partial.sum(axis=0).argmax()]!r} is missing "
+            "from the most.",
+            stacklevel=1,
+        )
 
 
 def _kept_rows(

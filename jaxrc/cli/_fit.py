@@ -1,5 +1,6 @@
 """`jaxrc fit`: train a network, reduce it, and report on both models."""
 
+import warnings
 from argparse import Namespace
 
 import jax
@@ -33,7 +34,8 @@ def run_fit(options: Namespace, report: Report) -> None:
     assert targets is not None
     _check_learnable(table, data)
     split = len(inputs) - round(_HELD_OUT * len(inputs))
-    training = inputs[:split], targets[:split]
+    training, complete = (inputs[:split], targets[:split]), ~np.isnan(targets).any(axis=1)
+    _check_targets(table, data, complete, split)
     weights_key, reduction_key = jax.random.split(jax.random.key(options.seed))
 
     device, dtype = jax.devices()[0].device_kind, str(as_dtype(None))
@@ -42,7 +44,10 @@ def run_fit(options: Namespace, report: Report) -> None:
     task = "next row" if data.ahead else "same row"
     report.show("Task", f"predict the targets of the {task}", predicts=task)
     tested = len(inputs) - split
-    report.show("Rows", f"{split} to train and validate, {tested} to test", test_rows=tested)
+    text, scored = f"{split} to train and validate, {tested} to test", complete[split:].sum()
+    if not complete.all():
+        text += f"; {complete[:split].sum()} and {scored} have all their targets"
+    report.show("Rows", text, test_rows=tested, scored_test_rows=scored)
 
     report.progress(f"tuning {_BUDGET} networks of {count(options.size, 'neuron')}")
     search = Search(*training, options.size, None, resolved=True)
@@ -84,6 +89,22 @@ def _generated(options: Namespace) -> Table:
         raise ValueError("--inputs and --targets need a FILE, which goes before them.")
     series = np.asarray(mackey_glass(10_000, dt=6.0), np.float64)
     return Table("Mackey-Glass, generated", None, list(series.T), Dialect())
+
+
+def _check_targets(table: Table, data: Data, complete: np.ndarray, split: int) -> None:
+    held = split - round(_HELD_OUT * split)
+    parts = {"train": slice(0, held), "validate": slice(held, split), "test": slice(split, None)}
+    for job, rows in parts.items():
+        if not complete[rows].any():
+            first, last = (place + data.ahead for place in rows.indices(len(complete))[:2])
+            message = (
+                f"Rows {first + 1} to {last} of `{table.path}` are to {job} on, but none has all "
+                f"the targets, {list(data.target_names)}. Name other --targets, or cut the file "
+                "with --footer N."
+            )
+            if job != "test":
+                raise ValueError(message)
+            warnings.warn(message, stacklevel=1)
 
 
 def _check_learnable(table: Table, data: Data) -> None:

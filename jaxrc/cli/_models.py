@@ -62,6 +62,12 @@ def show_data(report: Report, path: str, data: Data) -> None:
     rows, names = len(data.inputs), (data.input_names, data.target_names)
     facts = {"input_names": names[0], "target_names": names[1], "columns": data.columns}
     report.show("Series", f"{path}, {rows} x {len(data.columns)}", file=path, rows=rows, **facts)
+    show_columns(report, data)
+
+
+def show_columns(report: Report, data: Data) -> None:
+    """Each column's role, range and gaps."""
+    names = data.input_names, data.target_names
     for column in data.columns if data.named else ():
         roles = [
             r for r, own in zip(("input", "target"), names, strict=True) if column["name"] in own

@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,8 +46,8 @@ def write_series(
         if report.as_json:
             report.write(**{key: series})
         else:
-            sys.stdout.write(_as_text(series, names, ".csv"))
-            sys.stdout.flush()
+            # An unbuffered stream ignores a short write. Print's own line end then raises.
+            print(_as_text(series, names, ".csv").removesuffix("\n"), flush=True)
         return
     with atomic_write(path) as file:
         if (suffix := Path(path).suffix.lower()) == ".npy":

@@ -40,8 +40,9 @@ class Report:
 
     def warn(self, message: object, *_: Any, **__: Any) -> None:
         """Takes the place of `warnings.showwarning`."""
-        self._warnings.append(_one_line(message))
-        self._tell(f"warning: {self._warnings[-1]}")
+        if (text := _one_line(message)) not in self._warnings:
+            self._warnings.append(text)
+            self._tell(f"warning: {text}")
 
     def fail(self, message: object) -> None:
         self._tell(f"error: {_one_line(message)}")

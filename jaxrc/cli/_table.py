@@ -21,6 +21,7 @@ Column = np.ndarray | Sequence[str]
 # A bare "#" would drop a row that starts with a spreadsheet's #N/A, and shift time unnoticed.
 _COMMENTS = ("# ", "#\n")
 _NUMERAL = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
+_SCHEMA = "select name from parquet_schema(?)"
 _ABOVE_AND_BELOW = "--skip N or --footer N for lines above the header or below the table"
 
 
@@ -50,11 +51,15 @@ class Table(NamedTuple):
     dialect: Dialect
 
 
+def is_text(path: str) -> bool:
+    return Path(path).suffix.lower() not in (".npy", ".parquet")
+
+
 def read_table(path: str, dialect: Dialect) -> Table:
     """The file's columns, or a `ValueError` that names the file, the cause and the option."""
     suffix = Path(path).suffix.lower()
     layout = dialect.changed("separator", "decimal", "thousands", "header")
-    if suffix in (".npy", ".parquet"):
+    if not is_text(path):
         if unused := layout + dialect.changed("encoding", "skip", "footer"):
             raise ValueError(f"--{unused[0]} is for text files, and `{path}` is not one.")
         return (_read_npy if suffix == ".npy" else _read_parquet)(path, dialect)
@@ -63,7 +68,7 @@ def read_table(path: str, dialect: Dialect) -> Table:
         try:
             # NumPy only warns of a file without numbers, which is refused below.
             with warnings.catch_warnings(action="ignore"):
-                numbers = np.loadtxt(lines, comments=_COMMENTS, ndmin=1)
+                numbers = np.loadtxt(_marked(lines, dialect.missing), comments=_COMMENTS, ndmin=1)
         except ValueError as error:
             if suffix not in (".csv", ".tsv"):
                 cause = str(error).split("; use `usecols`")[0].rstrip(".")
@@ -73,14 +78,44 @@ def read_table(path: str, dialect: Dialect) -> Table:
                     "to read it as a table with a header."
                 ) from None
         else:
+            if suffix in (".csv", ".tsv"):
+                _warn_of_lost_cells(path, lines, numbers.ndim == 1)
             return _of_numbers(path, numbers, dialect)
     return _read_csv(path, lines, dialect)
+
+
+def _marked(lines: list[str], missing: Sequence[str]) -> list[str]:
+    """Lines of plain numbers, with nan for each mark of a missing value."""
+    if not missing:
+        return lines
+    return [re.sub(r"\S+", lambda m: "nan" if m[0] in missing else m[0], line) for line in lines]
+
+
+def _warn_of_lost_cells(path: str, lines: list[str], one_column: bool) -> None:
+    """A spreadsheet writes an empty cell as nothing, which plain numbers cannot show."""
+    if gapped := sum("\t\t" in f"\t{line.rstrip()}" for line in lines):
+        warnings.warn(
+            f"Passed over empty cells between tabs in {count(gapped, 'line')} of `{path}`. To keep "
+            "them, pass --separator tab --no-header.",
+            stacklevel=1,
+        )
+    if one_column:
+        _warn_of_blank_lines(path, lines)
+
+
+def _warn_of_blank_lines(path: str, lines: list[str]) -> None:
+    if blank := lines.count("\n"):
+        warnings.warn(
+            f"Left out {count(blank, 'blank line')} within `{path}`. In a file of one column, "
+            "write nan for a missing value.",
+            stacklevel=1,
+        )
 
 
 def _of_numbers(path: str, numbers: np.ndarray, dialect: Dialect) -> Table:
     if numbers.ndim not in (1, 2):
         raise ValueError(f"`{path}` has shape {numbers.shape}, expected (time, channels).")
-    return Table(path, None, list(np.asarray(shape_series(path, numbers), np.float64).T), dialect)
+    return Table(path, None, list(np.asarray(shape_series(path, numbers)).T), dialect)
 
 
 def _read_npy(path: str, dialect: Dialect) -> Table:
@@ -123,10 +158,13 @@ def _read_parquet(path: str, dialect: Dialect) -> Table:
         try:
             relation = connection.read_parquet(copy, hive_partitioning=False)
             rows = relation.project("coalesce(columns(*)::varchar, '')").fetchall()
+            _, *names = (n for (n,) in connection.execute(_SCHEMA, [copy]).fetchall())
         except duckdb.Error as error:
             cause = str(error).partition("\n")[0].replace(copy, path)
             raise ValueError(f"`{path}` cannot be read as Parquet: {cause}") from None
-        return _of_rows(path, relation.columns, rows, dialect)
+        # DuckDB renames one of two columns that differ only in case. Nested ones add names here.
+        header = names if len(names) == len(relation.columns) else relation.columns
+        return _of_rows(path, header, rows, dialect)
 
 
 def _read_csv(path: str, lines: list[str], dialect: Dialect) -> Table:
@@ -147,12 +185,16 @@ def _read_csv(path: str, lines: list[str], dialect: Dialect) -> Table:
             f"{text[0]!r:.60}. --skip does so without this warning.",
             stacklevel=1,
         )
-    if len(rows[0]) == 1 and _NUMERAL.fullmatch(rows[-1][0]) and (blank := lines.count("\n")):
+    if long := [
+        cell for row in rows[dialect.header is not False :] for cell in row if "\n" in cell
+    ]:
         warnings.warn(
-            f"Left out {count(blank, 'blank line')} within `{path}`. In a file of one column, "
-            "write nan for a missing value.",
+            f"Quotes in `{path}` join several lines into {count(len(long), 'cell')}, from "
+            f"{long[0]!r:.60}. If those lines are rows, remove the stray quotes.",
             stacklevel=1,
         )
+    if len(rows[0]) == 1 and _NUMERAL.fullmatch(rows[-1][0]):
+        _warn_of_blank_lines(path, lines)
     if dialect.header is False:
         return _of_rows(path, None, rows, dialect)
     return _of_rows(path, rows[0], rows[1:], dialect)
@@ -164,10 +206,12 @@ def _split(path: str, lines: list[str], dialect: Dialect) -> list[tuple[str | No
     # No cell reads as None, since no line holds a carriage return.
     options: dict[str, Any] = {"header": False, "all_varchar": True, "na_values": "\r"}
     options |= {"comment": "", "sample_size": -1, "hive_partitioning": False}
+    # Left to guess, DuckDB would take the rows between two apostrophes for one cell.
+    options["quotechar"] = '"'
     usual = "\t" if path.lower().endswith(".tsv") else ";"
     if separator := dialect.separator or (usual if dialect.decimal == "," else None):
         width = 1 + max(line.count(separator) for line in lines)
-        options |= {"auto_detect": False, "sep": separator, "quotechar": '"', "escapechar": '"'}
+        options |= {"auto_detect": False, "sep": separator, "escapechar": '"'}
         options |= {"columns": {f"c{place}": "VARCHAR" for place in range(width)}}
         options |= {"null_padding": True, "parallel": False}
     elif dialect.header is not None:

@@ -51,13 +51,15 @@ def forecast(
     titles = None if names is None else as_names("names", names, channels)
 
     ax = as_axes(ax)
-    lines = ax.plot(np.arange(steps), predicted, linewidth=1.2, marker="." if steps == 1 else "")
+    lines = ax.plot(np.arange(steps), predicted, linewidth=1.2)
     behind = [] if history is None else [(np.arange(-len(history), 0), history)]
     behind += [] if truth is None else [(np.arange(steps), truth)]
     pale: dict[str, Any] = {"linewidth": 3.5, "alpha": 0.3, "zorder": 1.9}
     for channel, line in enumerate(lines):
+        line.set(**_lone_points(predicted[:, channel], "."))
         for times, rows in behind:
-            ax.plot(times, rows[:, channel], color=line.get_color(), **pale)
+            marks = _lone_points(rows[:, channel], "o")
+            ax.plot(times, rows[:, channel], color=line.get_color(), **pale, **marks)
     if history is not None:
         ax.axvline(-0.5, **GUIDE)
     if behind:
@@ -85,6 +87,13 @@ def _as_rows(name: str, value: Any, channels: int | None = None) -> Float[np.nda
     rows = np.asarray(shape_series(name, value, channels), float)
     # Near the largest float, matplotlib's own sums overflow.
     return np.where(np.abs(rows) < 1e300, rows, np.nan)
+
+
+def _lone_points(values: Float[np.ndarray, " time"], marker: str) -> dict[str, Any]:
+    """Markers for the values between two gaps, which a line would not show."""
+    absent = np.pad(np.isnan(values), 1, constant_values=True)
+    lone = absent[:-2] & ~absent[1:-1] & absent[2:]
+    return {"marker": marker, "markevery": lone} if lone.any() else {}
 
 
 def _keep_in_view(ax: Axes, known: np.ndarray, predicted: np.ndarray) -> None:

@@ -85,6 +85,70 @@ def test_predict_scores_the_targets_that_the_file_has(run):
     assert facts["nrmse"] == pytest.approx(np.sqrt(np.mean(errors**2)) / U[1:, 0].std())
 
 
+def test_columns_with_the_models_names_take_its_order(run):
+    def predicted(options):
+        return json.loads(run(f"predict ahead {options} --json").out)
+
+    write("renamed.csv", b=U[:, 1], level=U[:, 0])
+    for options in ("data.csv --inputs b a --targets a", "renamed.csv --inputs b,level"):
+        np.testing.assert_allclose(predicted(options)["predictions"], by_hand(U), atol=1e-14)
+    by_number = predicted("data.csv --inputs 1 3")
+    np.testing.assert_allclose(by_number["predictions"], by_hand(U[:, ::-1]), atol=1e-14)
+    assert "the model's order is ['a', 'b']" in by_number["warnings"][0]
+
+
+def test_a_forecaster_is_scored_a_row_ahead_on_any_column(run):
+    facts = json.loads(run("predict ahead data.csv --targets other --washout 0 --json").out)
+    errors = by_hand(U)[:-1, 0] - U[1:, 0] - 1
+    assert facts["nrmse"] == pytest.approx(np.sqrt(np.mean(errors**2)) / U[1:, 0].std())
+    assert "no names to find them by" in run("predict plain data.npy").err
+
+
+def test_dropped_rows_are_told_of(run):
+    write("gaps.csv", a=[1, np.nan, 3], b=[1, 2, 3])
+    assert "--gaps drop left out 1 row" in run("predict named gaps.csv --gaps drop").err
+
+
+def test_the_known_future_loses_no_row(run):
+    Path("titled.csv").write_text(f"Gauge\n{Path('data.csv').read_text()}Total,1,1\n")
+    np.savetxt("future.txt", [1, 2, 3])
+    np.save("future.npy", [1, 2, 3])
+    command = "forecast ahead titled.csv --skip 1 --footer 1 --json --known"
+    for name in ("future.txt", "future.npy"):
+        facts = json.loads(run(f"{command} {name}").out)
+        np.testing.assert_allclose(facts["forecast"], by_hand(U, [1, 2])[-3:], atol=1e-14)
+        assert facts["known_columns"] == [dict(name="1", least=1, most=3, missing=0)]
+    write("gaps.csv", b=[1, np.nan, 3])
+    assert "would shift the future" in run(f"{command} gaps.csv --gaps drop", 1).err
+    assert "do not apply to --known" in run(f"{command} titled.csv", 1).err
+
+
+def test_names_that_are_numbers_are_found_in_our_own_output(run):
+    jaxrc.save("bands", jaxrc.load("plain").with_names(["400", "b"], ["400"]))
+    run("predict bands data.npy --output bands.csv")
+    assert Path("bands.csv").read_text().startswith("column 400\n")
+    write("again.csv", **{"b": U[:, 1], "column 400": U[:, 0]})
+    facts = json.loads(run("predict bands again.csv --json").out)
+    np.testing.assert_allclose(facts["predictions"], by_hand(U), atol=1e-14)
+
+
+def test_a_disk_that_fills_is_an_error_on_an_unbuffered_stream(run, monkeypatch):
+    class Disk(io.RawIOBase):
+        room = 100
+
+        def writable(self):
+            return True
+
+        def write(self, data):
+            if not self.room:
+                raise OSError("No space left")
+            taken, self.room = min(len(data), self.room), max(self.room - len(data), 0)
+            return taken
+
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(Disk(), write_through=True))
+    assert "No space left" in run("predict named data.csv", 1).err
+
+
 def test_a_float64_model_runs_in_float64(run):
     with jax.enable_x64(False):
         facts = json.loads(run("predict named data.csv --json").out)

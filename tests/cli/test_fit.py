@@ -74,10 +74,18 @@ def test_other_targets_are_predicted_for_the_same_row(series, tmp_path, capsys, 
     assert main(["fit", f"{tmp_path}/series.npy", *options, "--output", f"{tmp_path}/model"]) == 0
     facts, model = json.loads(capsys.readouterr().out), jaxrc.load(tmp_path / "model")
     assert facts["predicts"] == "same row" and "reduced" not in facts
+    assert (facts["test_rows"], facts["scored_test_rows"]) == (80, 79)
     assert (model.state_size, model.input_names, model.output_names) == (40, ("3", "4"), ("1", "2"))
     errors, known = (np.delete(a[320:], 30, 0) for a in (model(inputs) - targets, targets))
     error = np.sqrt(np.mean(errors**2 / known.var(axis=0)))
     assert facts["full"]["test_nrmse"] == pytest.approx(error, rel=1e-2) and error < 0.01
+
+
+def test_targets_that_end_early(series, tmp_path, capsys):
+    series[250:, 1] = np.nan
+    np.save(path := tmp_path / "series.npy", series)
+    assert main(["fit", str(path), "--inputs", "1", "--targets", "2"]) == 1
+    assert "Rows 258 to 321 of" in (error := capsys.readouterr().err) and "to validate on" in error
 
 
 def test_a_generated_series_with_a_tolerance_that_nothing_meets(capsys):

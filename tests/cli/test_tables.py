@@ -54,8 +54,10 @@ WITH_OPTIONS = {
     "footer": (f"{CLEAN}\nEnd of the report\n\n", "--footer 1"),
     "wide footer": (f"{CLEAN}1,2,3\n", "--footer 1"),
     "total": (f"{CLEAN}Total,7\n", "--footer 1"),
+    "two totals": (f"{CLEAN}Total,7\nMean,3\n", "--footer 2"),
     "index": (beside("", range(60)), "--targets LEVEL,Débit"),
     "text": (beside("site", "x" * 60), "--targets 2 3"),
+    "apostrophes": (beside("note", ["'til noon", *"x" * 58, "Smiths'"]), "--targets 2 3"),
     "colons": (CLEAN.replace(",", ":"), "--separator :"),
     "quoted marks": (SAME["quoted"].replace(".", ","), "--decimal , --separator ,"),
 }
@@ -98,6 +100,37 @@ def test_a_blank_line_in_one_column_may_be_a_missing_value(written):
         assert read(written("a\n1\n\n3\n\n")).inputs.tolist() == [[1], [3]]
 
 
+def test_cells_that_plain_numbers_cannot_show(written):
+    with pytest.warns(UserWarning, match="Left out 1 blank line"):
+        read(written("1\n\n3\n"))
+    path = written("1\t2\t\n3\t\t4\n", "gaps.tsv")
+    with pytest.warns(UserWarning, match="empty cells .* 1 line .* --separator tab --no-header"):
+        read(path)
+    data = read(path, "--separator", "tab", "--no-header", "--inputs", "1", "--targets", "3")
+    np.testing.assert_array_equal(data.targets, [[np.nan], [4]])
+
+
+def test_stray_quotes_that_join_rows(written):
+    with pytest.warns(UserWarning, match="join several lines into 1 cell"):
+        read(written(beside("note", ['"', *"x" * 9, '"', *"x" * 49])), "--targets", "level")
+
+
+def test_a_mark_is_found_in_every_kind_of_file(written, tmp_path):
+    np.save(narrow := tmp_path / "narrow.npy", np.float32([1, -99.9, 3]))
+    for path, *options in [
+        (narrow, "-99.9"),
+        (written("a\n1\n-99,9\n3\n"), "-99.9", "--decimal", ","),
+        (written("1\nNA\n3\n", "plain.txt"), "NA"),
+    ]:
+        data = read(path, "--gaps", "hold", "--missing", *options)
+        np.testing.assert_array_equal(data.targets, [[1], [np.nan], [3]])
+
+
+def test_targets_that_another_targets_gaps_leave_out(written):
+    with pytest.warns(UserWarning, match="known targets in 2 rows. 'b' is missing"):
+        read(written("u,a,b\n1,1,\n2,2,\n3,,\n4,4,4\n"), "--inputs", "u", "--targets", "a", "b")
+
+
 def test_dates_that_run_backwards(written):
     with pytest.warns(UserWarning, match="go back in time at 59 rows"):
         read(written(beside("day", DATES[::-1])), "--targets", "level")
@@ -126,6 +159,7 @@ def test_a_first_row_of_numbers_is_not_guessed_at(written):
         (f"{CLEAN}1,1_0\n", "", "'1_0'"),
         (beside("t", range(60)) + "Sum,1,2\n", "--targets level", "'Sum'.*--footer 1"),
         (beside("day", DATES) + "Sum,1,2\n", "--targets level", "'Sum'.*--footer 1"),
+        (beside("t", ["", *range(59)]) + "Sum,1,2\nMean,1,2\n", "--targets level", "--footer 2"),
         (f"{CLEAN}1e999,1\n", "", "inf"),
         (GERMAN, "--decimal ,", r"'1\.020,0'"),
         ("a;b\n1.5;2\n", "--decimal , --thousands .", r"'1\.5'"),
@@ -165,6 +199,7 @@ def test_a_forecasters_targets_come_first(written):
     np.testing.assert_array_equal(targets, TABLE[1:, 1:])
 
 
+@pytest.mark.filterwarnings("ignore:A row that lacks any target")
 def test_parquet(written, tmp_path):
     query = (
         "select date '2020-01-01' + i::int as day, i / 3 as x, nullif(i, 2) as n from range(4) t(i)"
@@ -181,13 +216,19 @@ def test_parquet(written, tmp_path):
         read(written(CLEAN, "text.parquet"))
 
 
+def test_parquet_names_that_differ_only_in_case(written, tmp_path):
+    duckdb.sql("select 1 as Temp, 2 as xemp").write_parquet(str(tmp_path / "plain.parquet"))
+    path = written((tmp_path / "plain.parquet").read_bytes().replace(b"xemp", b"temp"), "a.parquet")
+    assert read(path, "--targets", "temp").inputs.tolist() == [[2]]
+
+
 def test_a_missing_extra(written, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     assert main(["fit", str(written(CLEAN))]) == 1
     assert "pip install duckdb" in capsys.readouterr().err
 
 
-@pytest.mark.filterwarnings("ignore:Left out the column 'Date'")
+@pytest.mark.filterwarnings("ignore:Left out the column 'Date'", "ignore:A row that lacks any")
 @pytest.mark.parametrize(
     ("name", "separator", "rows", "places", "options", "absent"),
     [

@@ -53,3 +53,9 @@ def test_many_channels_keep_a_short_legend(ax):
 def test_shapes_that_differ(options, message):
     with pytest.raises(ValueError, match=message):
         plot.forecast(SERIES, **options)
+
+
+def test_a_value_between_two_gaps_gets_a_marker():
+    predicted, truth = plot.forecast(np.arange(6.0), [1, np.nan, 2, 3, np.nan, 4]).lines[:2]
+    assert predicted.get_marker() == "None" and truth.get_marker() == "o"
+    assert np.flatnonzero(truth.get_markevery()).tolist() == [0, 5]
