@@ -34,7 +34,8 @@ def run_fit(options: Namespace, report: Report) -> None:
     assert targets is not None
     _check_learnable(table, data)
     split = len(inputs) - round(_HELD_OUT * len(inputs))
-    training, complete = (inputs[:split], targets[:split]), ~np.isnan(targets).any(axis=1)
+    training = inputs[:split], targets[:split]
+    complete = np.asarray(~np.isnan(targets).any(axis=1))
     _check_targets(table, data, complete, split)
     weights_key, reduction_key = jax.random.split(jax.random.key(options.seed))
 

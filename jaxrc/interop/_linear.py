@@ -7,6 +7,7 @@ from a state of zero, unless a simulation is given another.
 
 from typing import Any
 
+import jax
 import numpy as np
 import scipy
 from jax.typing import DTypeLike
@@ -144,9 +145,11 @@ def _exported(function: str, system: Any, constant_input: bool) -> Matrices:
     check_system("system", system)
     require_host(function, "", system)
     check_fitted(system, "system")
-    system = _as_linear(system)._reading_previous()
-    F, G, H, J = (np.array(matrix, np.float64) for matrix in system._matrices())
-    bias, offset, x0 = (np.asarray(a, np.float64) for a in (*system._constants(), system.x0))
+    # Folding a large shift of the inputs into the constants cancels more digits than float32 has.
+    with jax.enable_x64(True):
+        system = _as_linear(jax.tree.map(_widened, system))._reading_previous()
+        F, G, H, J = (np.array(matrix, np.float64) for matrix in system._matrices())
+        bias, offset, x0 = (np.asarray(a, np.float64) for a in (*system._constants(), system.x0))
     if constant_input:
         drive, direct = bias + F @ x0 - x0, offset + H @ x0
         return F, np.column_stack([G, drive]), H, np.column_stack([J, direct])
@@ -157,6 +160,10 @@ def _exported(function: str, system: Any, constant_input: bool) -> Matrices:
             "`constant_input=True` to add a last input that carries them, and hold it at 1."
         )
     return F, G, H, J
+
+
+def _widened(leaf: Any) -> Any:
+    return leaf.astype(np.float64) if getattr(leaf, "dtype", None) == np.float32 else leaf
 
 
 def _as_linear(system: Any) -> LinearSystem:
@@ -170,7 +177,8 @@ def _as_linear(system: Any) -> LinearSystem:
         held = f"Model of {held} and {type(system.readout).__name__}" if fitted else held
         raise TypeError(
             f"`system` is a {held}, expected a LinearSystem, a DelayLine, a DiagonalReservoir, or "
-            "a model fitted on one with a linear readout."
+            "a model fitted on one with a linear readout. `balanced_truncation` reduces these to "
+            "one that can be exported."
         )
     return system._unscaled() if fitted else system  # pyright: ignore[reportReturnType]
 

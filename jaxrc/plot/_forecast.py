@@ -98,5 +98,6 @@ def _lone_points(values: Float[np.ndarray, " time"], marker: str) -> dict[str, A
 
 def _keep_in_view(ax: Axes, known: np.ndarray, predicted: np.ndarray) -> None:
     low, high = np.nanmin(known, initial=np.inf), np.nanmax(known, initial=-np.inf)
-    if (reach := high - low) > 0 and (np.abs(predicted - (low + high) / 2) > 100 * reach).any():
+    reach = high - low or max(abs(high), 1.0)
+    if reach > 0 and (np.abs(predicted - (low + high) / 2) > 100 * reach).any():
         ax.set_ylim(low - reach, high + reach)

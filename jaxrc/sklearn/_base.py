@@ -45,6 +45,8 @@ class ESNEstimator(BaseEstimator):
         vars(self).pop("model_", None)
         require_choice("activation", self.activation, _ACTIVATIONS)
         require_choice("start", self.start, ("zero", "last"))
+        if self.standardize not in (True, False):
+            raise ValueError(f"`standardize` must be True or False, not {self.standardize!r:.80}.")
         with jax.enable_x64(self.dtype is not None or jax.config.values["jax_enable_x64"]):
             self.dtype_ = as_dtype(self.dtype)
         return self._precision()
@@ -78,10 +80,11 @@ class ESNEstimator(BaseEstimator):
         check_is_fitted(self)
         return validate_data(self, X, dtype=FLOATS, reset=False)  # pyright: ignore
 
-    def _run(self, X: Any) -> np.ndarray:
+    def _run(self, X: Any, least: Any = np.float32) -> np.ndarray:
+        """The outputs in the precision of `X`, or in `least` if that is finer."""
         X = self._rows(X)
         with self._precision():
-            return as_result(self.model_(X), X)
+            return as_result(self.model_(X), np.promote_types(X.dtype, least))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -122,9 +125,9 @@ def starting_at(model: Model, state: Any) -> Model:
     return eqx.tree_at(lambda m: m.reservoir.x0, model, state, is_leaf=lambda leaf: leaf is None)
 
 
-def as_result(outputs: Any, X: np.ndarray) -> np.ndarray:
-    """A model's outputs as a writable NumPy array, in the precision of `X`."""
-    outputs = np.array(outputs, X.dtype)
+def as_result(outputs: Any, dtype: np.dtype) -> np.ndarray:
+    """A model's outputs as a writable NumPy array."""
+    outputs = np.array(outputs, dtype)
     if not (finite := np.isfinite(outputs).all(1)).all():
         raise ValueError(
             f"The network reached NaN or infinity at row {finite.argmin()} of `X`; lower "

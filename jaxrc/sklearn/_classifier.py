@@ -65,10 +65,16 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`, for each sample."""
         check_is_fitted(self)
-        if self._tabular:
+        if self.model_.representation == "steps":
             X = self._rows(X)
-            X = X if self.model_.representation == "steps" else X[..., None]
-        elif (X := _as_sequences(X)) is None:
+        elif (sequences := self._sequences(X, reset=False)) is not None:
+            X = sequences
+        elif self._tabular:
+            X = self._rows(X)[..., None]
+        elif self.n_features_in_ == 1 and np.ndim(X) == 2 and np.shape(X)[1] > 1:
+            # Some of the sequences, such as a fold's, may happen to be equally long.
+            X = np.asarray(X)[..., None]
+        else:
             raise ValueError(
                 "`X` is not a list of arrays or a stack (samples, time, channels), as it was in "
                 "`fit`; for one sequence, pass `[X]`."
@@ -103,9 +109,17 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
                 '`X` holds several sequences, but with representation="steps" it is one series, '
                 '(time, channels). To label whole sequences, pass representation="mean".'
             )
-        y = validate_data(self, y=y)
+        y, sequences = validate_data(self, y=y), self._sequences(X, reset=True)
         self.n_features_in_ = shape_series("X[0]", sequences[0]).shape[1]
         return sequences, self.n_features_in_, y  # pyright: ignore[reportReturnType]
+
+    def _sequences(self, X: Any, reset: bool) -> Any:
+        """As `_as_sequences`, as arrays. Data frames must all have the columns of the first."""
+        if not isinstance(sequences := _as_sequences(X), list):
+            return sequences
+        for place, frame in enumerate(one for one in sequences if hasattr(one, "columns")):
+            validate_data(self, frame, skip_check_array=True, reset=reset and place == 0)
+        return list(map(np.asarray, sequences))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -114,11 +128,11 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
 
 
 def _as_sequences(X: Any) -> Any:
-    """A stack or a list of arrays, or `None` for a table, as lists of as many numbers are."""
+    """A stack or a list of sequences, or `None` for a table, as lists of as many numbers are."""
     if getattr(X, "ndim", 0) == 1 and X.dtype == object:
         X = list(X)
     if isinstance(X, list | tuple) and X:
         plain = isinstance(X[0], list | tuple) and np.ndim(X[0]) == 1
         table = np.ndim(X[0]) == 0 or (plain and len(set(map(np.shape, X))) == 1)
-        return None if table else list(map(np.asarray, X))
+        return None if table else list(X)
     return X if getattr(X, "ndim", 0) == 3 and len(X) else None

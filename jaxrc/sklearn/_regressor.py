@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..readouts import Ridge
 from ..systems import Model
@@ -51,7 +51,8 @@ class ESNRegressor(MultiOutputMixin, RegressorMixin, ESNEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The output at each row, which depends on that row and those before it."""
-        outputs = self._run(X)
+        check_is_fitted(self)
+        outputs = self._run(X, self.dtype_)
         return outputs[:, 0] if self._flat else outputs
 
     def _named(self, model: Model, y: Any) -> Model:

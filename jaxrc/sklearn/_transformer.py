@@ -49,7 +49,7 @@ class ESNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ESNEstim
         with self._begin_fit():
             X, model = self._prepare(X)
             last, states = model.run(X)
-            states = as_result(states, X)
+            states = as_result(states, X.dtype)
             self.model_ = model if self.start == "zero" else starting_at(model, last)
         return states
 

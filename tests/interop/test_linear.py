@@ -180,3 +180,10 @@ def test_a_missing_extra_names_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "control", None)
     with pytest.raises(ImportError, match=r"pip install .*\[control\]"):
         to_control(jaxrc.LinearSystem(A, B, C, D))
+
+
+def test_a_float32_model_of_inputs_far_from_zero_loses_nothing(float32):
+    u = np.round(4 * U[:, :1]) / 4 + 101_325
+    model = jaxrc.fit(jaxrc.DelayLine(1, 4), u, np.roll(U[:, 0], 2), washout=5)
+    outputs = scipy.signal.dlsim(to_scipy(model, constant_input=True), np.c_[u, np.ones(40)])[1]
+    np.testing.assert_allclose(outputs, model(u), atol=2e-6)

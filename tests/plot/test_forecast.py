@@ -59,3 +59,7 @@ def test_a_value_between_two_gaps_gets_a_marker():
     predicted, truth = plot.forecast(np.arange(6.0), [1, np.nan, 2, 3, np.nan, 4]).lines[:2]
     assert predicted.get_marker() == "None" and truth.get_marker() == "o"
     assert np.flatnonzero(truth.get_markevery()).tolist() == [0, 5]
+
+
+def test_a_constant_truth_keeps_the_scale_too():
+    assert plot.forecast([3.0, 1e20], [3.0, 3.0]).get_ylim() == (0, 6)

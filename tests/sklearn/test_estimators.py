@@ -200,3 +200,33 @@ def test_a_missing_extra_names_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(ImportError, match=r"pip install scikit-learn.*\[sklearn\]"):
         importlib.import_module("jaxrc.sklearn")
+
+
+def test_sequences_that_are_data_frames_keep_their_columns():
+    frames = [pd.DataFrame(rows, columns=["a", "b"]) for rows in X.reshape(6, 10, 2)]
+    labels, swapped = [0, 1] * 3, [frame[["b", "a"]] for frame in frames]
+    classifier = ESNClassifier(N, representation="mean").fit(frames, labels)
+    assert classifier.feature_names_in_.tolist() == ["a", "b"]
+    plain = clone(classifier).fit(X.reshape(6, 10, 2), labels).predict_proba(X.reshape(6, 10, 2))
+    np.testing.assert_allclose(classifier.predict_proba(frames), plain, atol=1e-10)
+    with pytest.raises(ValueError, match="same order"):
+        classifier.predict(swapped)
+    with pytest.raises(ValueError, match="same order"):
+        classifier.fit(frames[:3] + swapped[3:], labels)
+
+
+def test_plain_lists_are_sequences_whether_or_not_a_fold_has_equal_lengths():
+    even = Y.reshape(6, 10).tolist()
+    ragged, labels = [even[0][:7], *even[1:]], [0, 1] * 3
+    for fitted, given in ((ragged, even), (even, ragged)):
+        classifier = ESNClassifier(N, representation="mean").fit(fitted, labels)
+        expected = classifier.model_.predict_proba([np.array(one)[:, None] for one in given])
+        np.testing.assert_allclose(classifier.predict_proba(given), expected, atol=1e-12)
+
+
+def test_a_float64_regressor_is_not_rounded_to_its_inputs():
+    narrow = X.astype(np.float32)
+    regressor = ESNRegressor(N, dtype="float64").fit(narrow, Y + 1e8)
+    np.testing.assert_allclose(regressor.predict(narrow), regressor.predict(X), rtol=0, atol=1e-3)
+    with pytest.raises(ValueError, match="`standardize` must be True or False"):
+        ESNRegressor(N, standardize="no").fit(X, Y)
