@@ -139,8 +139,9 @@ def test_a_file_that_nests_too_deeply_leaves_the_stack_as_it_was(write, tools, h
         return write(tools.entry(HEADER, f'{{"version": 1, "system": {system}}}'.encode()))
 
     before = room()
+    # Python 3.11 meets its limit inside JAX at 200 layers, and later versions at 300.
     with pytest.raises(ValueError, match="is nested too deeply"):
-        load(nested(200))
+        load(nested(200 if sys.version_info < (3, 12) else 300))
     assert room() == before
     u = np.ones((3, load(KEPT / "linear.npz").input_size))
     assert np.allclose(load(nested(20))(u), load(KEPT / "linear.npz")(u), rtol=1e-6)
