@@ -82,6 +82,11 @@ def inspect_check(words):
     assert " ".join(words) in (ROOT / ".ci/run").read_text("utf-8")
 
 
+def inspect_server(words):
+    """MkDocs knows the command and its flags. It would never end, so it is only asked for help."""
+    subprocess.run([sys.executable, "-m", *words, "--help"], check=True, capture_output=True)
+
+
 def inspect_script(words):
     """The file is there to be run."""
     assert os.access(ROOT / words[0], os.X_OK)
@@ -112,6 +117,7 @@ def inspect_benchmark(words):
 INSPECTORS = {
     r"(python3? -m )?(pip install|venv)": inspect_install,
     r"pytest": inspect_tests,
+    r"mkdocs serve": inspect_server,
     r"ruff|pyright|lint-imports|mkdocs": inspect_check,
     r"\.ci/\S+": inspect_script,
     r"python3? benchmarks/\S+": inspect_benchmark,
