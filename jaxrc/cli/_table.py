@@ -185,9 +185,8 @@ def _read_csv(path: str, lines: list[str], dialect: Dialect) -> Table:
             f"{text[0]!r:.60}. --skip does so without this warning.",
             stacklevel=1,
         )
-    if long := [
-        cell for row in rows[dialect.header is not False :] for cell in row if "\n" in cell
-    ]:
+    header, body = (None, rows) if dialect.header is False else (rows[0], rows[1:])
+    if long := [cell for row in body for cell in row if "\n" in cell]:
         warnings.warn(
             f"Quotes in `{path}` join several lines into {count(len(long), 'cell')}, from "
             f"{long[0]!r:.60}. If those lines are rows, remove the stray quotes.",
@@ -195,9 +194,7 @@ def _read_csv(path: str, lines: list[str], dialect: Dialect) -> Table:
         )
     if len(rows[0]) == 1 and _NUMERAL.fullmatch(rows[-1][0]):
         _warn_of_blank_lines(path, lines)
-    if dialect.header is False:
-        return _of_rows(path, None, rows, dialect)
-    return _of_rows(path, rows[0], rows[1:], dialect)
+    return _of_rows(path, header, body, dialect)
 
 
 def _split(path: str, lines: list[str], dialect: Dialect) -> list[tuple[str | None, ...]]:

@@ -9,14 +9,19 @@ import pytest
 
 IMPORT = """
 import os, sys, warnings
-import equinox, jax, optax
+import jax
 from jax._src import xla_bridge
 
-settings, environment, modules = dict(jax.config.values), dict(os.environ), set(sys.modules)
+settings = dict(jax.config.values)
+import equinox, optax
+
+settings = dict(jax.config.values) | settings
+environment, modules = dict(os.environ), set(sys.modules)
 warnings.simplefilter("error")
 import jaxrc
 
 assert not xla_bridge.backends_are_initialized()
+assert "jax.experimental.pallas" not in sys.modules
 assert {name: jax.config.values[name] for name in settings} == settings
 # threadpoolctl sets this one, which allows two OpenMP libraries.
 assert set(os.environ.items()) - set(environment.items()) <= {("KMP_DUPLICATE_LIB_OK", "True")}

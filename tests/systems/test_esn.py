@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,12 +125,3 @@ def test_a_traced_bad_value_spoils_its_member_alone():
     outputs = jax.vmap(lambda leak: network(leak=leak)(U))(jnp.array([0.5, 1.5]))
     np.testing.assert_allclose(outputs[0], esn_states(network(leak=0.5), U), atol=1e-14)
     assert np.isnan(outputs[1]).all()
-
-
-def test_importing_starts_no_device_and_changes_no_setting():
-    code = (
-        "import jax, jax._src.xla_bridge as bridge; before = dict(jax.config.values); import jaxrc;"
-        "assert not bridge.backends_are_initialized();"
-        "assert all(jax.config.values[name] == value for name, value in before.items())"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

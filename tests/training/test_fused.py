@@ -1,8 +1,5 @@
 """The kernel, interpreted, gives the scan's forecast and a NumPy loop's, and it lowers."""
 
-import subprocess
-import sys
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -149,8 +146,3 @@ def test_refusals():
             forecast(refused)
     with choices_of("cuda"), pytest.raises(TypeError, match="float32 on an accelerator"):
         forecast(small)
-
-
-def test_importing_jaxrc_leaves_pallas_alone():
-    script = "import sys, jaxrc; sys.exit('jax.experimental.pallas' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
