@@ -18,8 +18,8 @@ import numpy as np
 from _tasks import SANTA_FE
 
 import jaxrc
+from jaxrc.core import drive
 from jaxrc.metrics import nrmse, valid_time
-from jaxrc.systems import drive
 
 TRAIN, VALIDATE, WASHOUT = 8000, 6400, 200
 STATES, NEURONS = 32, 96

@@ -4,6 +4,8 @@ import importlib as _importlib
 import typing as _typing
 
 from . import barron, datasets, losses, metrics, operators, weights
+from . import sweeps as sweeps
+from . import systems as systems
 from ._status import Status
 from .analysis import (
     conditional_lyapunov_spectrum,
@@ -34,6 +36,29 @@ from .analysis import (
     unobservable_subspace,
     washout_length,
 )
+from .core import AbstractSystem
+from .families import (
+    ES2N,
+    ESN,
+    NVAR,
+    BarronReservoir,
+    Chain,
+    Concat,
+    ContinuousESN,
+    DelayLine,
+    DiagonalReservoir,
+    Feedback,
+    Identity,
+    LinearSystem,
+    Model,
+    Noisy,
+    Parallel,
+    RandomFeatures,
+    SigSAS,
+    Squares,
+    StateAffine,
+    VolterraKernel,
+)
 from .readouts import (
     LMS,
     RLS,
@@ -55,33 +80,17 @@ from .reduction import (
     reduce,
     shift_register,
 )
+from .search import Ensemble, Sweep, sweep, tune
 from .storage import load, register, save
-from .sweeps import Ensemble, Sweep, sweep, tune
-from .systems import (
-    ES2N,
-    ESN,
-    NVAR,
-    AbstractSystem,
-    BarronReservoir,
-    Chain,
-    Concat,
-    ContinuousESN,
-    DelayLine,
-    DiagonalReservoir,
-    Feedback,
-    Identity,
-    LinearSystem,
-    Model,
-    Noisy,
-    Parallel,
-    RandomFeatures,
-    SigSAS,
-    Squares,
-    StateAffine,
-    VolterraKernel,
+from .training import (
+    Classifier,
+    ModelSpace,
+    fit,
+    fit_classifier,
+    forecast,
+    intrinsic_plasticity,
+    train,
 )
-from .training import Classifier, ModelSpace, fit, fit_classifier, forecast, train
-from .training._plasticity import intrinsic_plasticity
 
 __all__ = [
     "ES2N",

@@ -1,5 +1,6 @@
 """Checks that entry points run on their arguments. Shapes are always checked, values if known."""
 
+import inspect
 import operator
 import warnings
 from collections.abc import Callable, Iterable
@@ -12,12 +13,22 @@ from jax.core import Tracer
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ._padding import namespace, to_device
+
 USE_FLOAT64 = 'call jax.config.update("jax_enable_x64", True) first and build the model in float64'
 
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer of `jit`, `vmap` or `grad`."""
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def warn(message: str) -> None:
+    """A `UserWarning` that points at the line which called the library."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in ("jaxrc", "equinox"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def needs_float64(tree: Any) -> bool:
@@ -143,7 +154,7 @@ def as_bounded(
         lost = np.dtype(dtype) == np.float32 and 0 < held < np.inf and not 1e-37 < held < 1e38
         hint = f", which float32 cannot hold; rescale it, or {USE_FLOAT64}" if lost else ""
         raise ValueError(f"`{name}` must be {expected}, but holds {held}{hint}.")
-    return jnp.asarray(known, dtype)
+    return to_device(known.astype(dtype))
 
 
 def as_scalar(
@@ -182,7 +193,10 @@ def as_positive(name: str, value: Any, dtype: DTypeLike) -> Float[Array, ""]:
 
 def as_weights(name: str, value: Any, dtype: DTypeLike) -> Float[Array, "..."]:
     """`value` as an array of `dtype`, all finite."""
-    weights = jnp.asarray(as_real(name, value), dtype)
+    weights = as_real(name, value)
+    if not isinstance(weights, jax.Array) or weights.dtype != dtype or weights.weak_type:
+        with np.errstate(over="ignore"):
+            weights = to_device(namespace(weights).array(weights, dtype))
     if not is_traced(weights) and not np.isfinite(weights).all():
         raise ValueError(
             f"`{name}` holds NaN or infinity in {weights.dtype}, expected finite weights."
@@ -199,9 +213,12 @@ def as_vector(name: str, value: Any, size: int, dtype: DTypeLike) -> Float[Array
 
 
 def shape_series(name: str, value: Any, channels: int | None = None) -> np.ndarray | Array:
-    """`value` as `(time, channels)`, with its shape checked and its values untouched."""
+    """`value` as `(time, channels)`, with its shape checked and its values untouched.
+
+    Values that are known come back in NumPy, where a new length compiles nothing.
+    """
     series = as_real(name, value)
-    shape = series.shape
+    series, shape = namespace(series).asarray(series), series.shape
     if series.ndim == 1:
         series = series[:, None]
     if series.ndim != 2:
@@ -252,11 +269,10 @@ def warn_if_unresolved(name: str, series: Any, dtype: DTypeLike) -> None:
     moved = np.fmax.reduce(np.abs(exact - rounded), axis=1)
     lost = np.flatnonzero((spread > 0) & (moved > 1e-4 * spread))
     if lost.size:
-        warnings.warn(
+        warn(
             f"{np.dtype(dtype)} cannot resolve channel {lost[0]} of `{name}`: it spans "
             f"{spread[lost[0]]:.3g} and rounding moves it by {moved[lost[0]]:.3g}. "
-            f"Centre and rescale it, or {USE_FLOAT64}.",
-            stacklevel=5,
+            f"Centre and rescale it, or {USE_FLOAT64}."
         )
 
 
@@ -266,4 +282,4 @@ def as_series(
     """`value` as a checked `(time, channels)` array of `dtype`. `missing` allows NaN."""
     series = shape_series(name, value, channels)
     check_values(name, series, dtype, missing=missing)
-    return jnp.asarray(series, dtype)
+    return to_device(series.astype(dtype))

@@ -5,7 +5,9 @@ prediction that is not finite, at a step that counts, makes an error infinite, s
 model loses every comparison.
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,10 +22,12 @@ from ._checks import (
     shape_series,
     warn_if_unresolved,
 )
+from ._padding import stop_gradient, to_device
+from ._programs import program
 
 __all__ = ["mse", "nmse", "nrmse", "rmse", "valid_time"]
 
-_Series = Float[Array, "time channels"]
+_Series = Float[Any, "time channels"]
 
 
 def mse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
@@ -71,7 +75,7 @@ def valid_time(
     predictions, targets = _as_pair(predictions, targets)
     threshold = as_scalar("threshold", threshold, targets.dtype, lambda x: x > 0, "positive")
     dt = as_scalar("dt", dt, targets.dtype, lambda x: x > 0, "positive")
-    return _valid_steps(predictions, targets, threshold) * dt
+    return _valid_time(predictions, targets, threshold, dt)
 
 
 def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[_Series, _Series]:
@@ -89,7 +93,7 @@ def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[_Series, _Seri
     if not is_traced(wanted) and np.isnan(np.asarray(wanted)).any(axis=1).all():
         raise ValueError(f"All {len(wanted)} rows of `targets` hold NaN: nothing is left to score.")
     with np.errstate(over="ignore"):
-        return jnp.asarray(predicted, dtype), jnp.asarray(wanted, dtype)
+        return predicted.astype(dtype), wanted.astype(dtype)
 
 
 def _precision(series: np.ndarray | Array) -> np.dtype:
@@ -97,54 +101,67 @@ def _precision(series: np.ndarray | Array) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(series.dtype if floating else float)
 
 
+def _on_host_unless_traced(score: Callable[..., Any]) -> Callable[..., Float[Array, ""]]:
+    """`score(xp, ...)` in NumPy's float64, where a new length compiles nothing, or else in JAX."""
+    traced = program(functools.wraps(score)(lambda *a, **k: score(jnp, *a, **k)))
+
+    def call(*arrays: Any, **options: bool) -> Float[Array, ""]:
+        if is_traced(arrays):
+            return traced(*arrays, **options)
+        # NumPy reduces the columns of a tall array quickly only if each is contiguous.
+        columns = (np.array(a, np.float64, order="F") for a in arrays)
+        with np.errstate(all="ignore"):
+            return to_device(score(np, *columns, **options), arrays[0].dtype)
+
+    return call
+
+
 class _Comparison(NamedTuple):
     errors: _Series
     """Zero wherever a step is left out or has diverged, which keeps derivatives finite."""
-    counted: Bool[Array, " time"]
-    diverged: Bool[Array, " time"]
-    meaningless: Bool[Array, ""]
+    counted: Bool[Any, " time"]
+    diverged: Bool[Any, " time"]
+    meaningless: Bool[Any, ""]
     """Whether the targets are of a kind that a direct call refuses."""
 
 
-def _compare(predictions: _Series, targets: _Series, normalize: bool) -> _Comparison:
-    counted = ~jnp.isnan(targets).any(axis=1)
-    meaningless = jnp.isinf(targets).any() | ~counted.any()
-    targets = jnp.where(counted[:, None], targets, 0)
-    diverged = counted & ~jnp.isfinite(predictions - targets).all(axis=1)
-    errors = jnp.where((counted & ~diverged)[:, None], predictions - targets, 0)
+def _compare(xp: Any, predictions: _Series, targets: _Series, normalize: bool) -> _Comparison:
+    counted = ~xp.isnan(targets).any(axis=1)
+    meaningless = xp.isinf(targets).any() | ~counted.any()
+    targets = xp.where(counted[:, None], targets, 0)
+    diverged = counted & ~xp.isfinite(predictions - targets).all(axis=1)
+    errors = xp.where((counted & ~diverged)[:, None], predictions - targets, 0)
     if normalize:
-        errors = errors / _deviation(targets, counted[:, None])
+        errors = errors / _deviation(xp, targets, counted[:, None])
     return _Comparison(errors, counted, diverged, meaningless)
 
 
-def _deviation(targets: _Series, rows: Bool[Array, "time 1"]) -> Float[Array, "1 channels"]:
+def _deviation(xp: Any, targets: _Series, rows: Bool[Any, "time 1"]) -> Float[Any, "1 channels"]:
     """Each channel's standard deviation, taken on a unit range so that no square overflows."""
-    fixed = jax.lax.stop_gradient(targets)
-    low = fixed.min(axis=0, keepdims=True, where=rows, initial=jnp.inf)
-    span = fixed.max(axis=0, keepdims=True, where=rows, initial=-jnp.inf) - low
+    fixed = stop_gradient(targets)
+    low = fixed.min(axis=0, keepdims=True, where=rows, initial=np.inf)
+    span = fixed.max(axis=0, keepdims=True, where=rows, initial=-np.inf) - low
     varies = span > 0
-    span = jnp.where(varies, span, jnp.where(low == 0, 1, jnp.abs(low)))
-    variance = jnp.where(rows, (targets - low) / span, 0).var(axis=0, keepdims=True, where=rows)
-    return span * jnp.sqrt(jnp.where(varies, variance, 1))
+    span = xp.where(varies, span, xp.where(low == 0, 1, xp.abs(low)))
+    variance = xp.where(rows, (targets - low) / span, 0).var(axis=0, keepdims=True, where=rows)
+    return span * xp.sqrt(xp.where(varies, variance, 1))
 
 
-@jax.jit(static_argnames=("normalize", "root"))
-def _error(predictions: _Series, targets: _Series, normalize: bool, root: bool) -> Float[Array, ""]:
-    errors, counted, diverged, meaningless = _compare(predictions, targets, normalize)
-    largest = jax.lax.stop_gradient(jnp.abs(errors).max())
-    unit = jnp.where(largest > 0, largest, 1)
-    mean = jnp.mean((errors / unit) ** 2, where=counted[:, None])
+@_on_host_unless_traced
+def _error(xp: Any, predictions: _Series, targets: _Series, normalize: bool, root: bool) -> Any:
+    errors, counted, diverged, meaningless = _compare(xp, predictions, targets, normalize)
+    largest = stop_gradient(xp.abs(errors).max())
+    unit = xp.where(largest > 0, largest, 1)
+    mean = xp.mean((errors / unit) ** 2, where=counted[:, None])
     # The square root has no derivative at zero; a perfect fit gets a zero one.
-    score = largest * jnp.sqrt(jnp.where(largest > 0, mean, 1)) if root else unit * (unit * mean)
-    score = jnp.where(diverged.any() | jnp.isinf(largest), jnp.inf, score)
-    return jnp.where(meaningless, jnp.nan, score)
+    score = largest * xp.sqrt(xp.where(largest > 0, mean, 1)) if root else unit * (unit * mean)
+    score = xp.where(diverged.any() | xp.isinf(largest), np.inf, score)
+    return xp.where(meaningless, np.nan, score)
 
 
-@jax.jit
-def _valid_steps(
-    predictions: _Series, targets: _Series, threshold: Float[Array, ""]
-) -> Float[Array, ""]:
-    errors, _, diverged, meaningless = _compare(predictions, targets, normalize=True)
-    failed = diverged | (jnp.sqrt(jnp.mean(errors**2, axis=1)) > threshold)
-    steps = jnp.where(failed.any(), jnp.argmax(failed), len(failed)).astype(errors.dtype)
-    return jnp.where(meaningless | jnp.isnan(threshold), jnp.nan, steps)
+@_on_host_unless_traced
+def _valid_time(xp: Any, predictions: _Series, targets: _Series, threshold: Any, dt: Any) -> Any:
+    errors, _, diverged, meaningless = _compare(xp, predictions, targets, normalize=True)
+    failed = diverged | (xp.sqrt(xp.mean(errors**2, axis=1)) > threshold)
+    steps = xp.where(failed.any(), xp.argmax(failed), len(failed)).astype(errors.dtype)
+    return xp.where(meaningless | xp.isnan(threshold), np.nan, steps) * dt

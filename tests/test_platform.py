@@ -8,10 +8,11 @@ import pytest
 from jax import lax
 
 import jaxrc
+from jaxrc.core import LinearReadout, Scaling
+from jaxrc.core._lanes import lane_count
+from jaxrc.families import assemble_esn
 from jaxrc.metrics import mse, nmse, nrmse, rmse, valid_time
 from jaxrc.operators import Dense, FixedDegree
-from jaxrc.systems import LinearReadout, Scaling, assemble_esn
-from jaxrc.systems._lanes import lane_count
 from tests.lowering import PLATFORMS, choices_of, faults
 from tests.oracles import esn_states
 

@@ -15,7 +15,7 @@ import pytest
 import jaxrc
 from tests import process_worker as worker
 from tests.oracles import esn_states, ridge
-from tests.sweeps.problems import numpy_score
+from tests.search.problems import numpy_score
 
 PATIENCE = 300
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrc
-from jaxrc.systems import LinearReadout, Scaling
+from jaxrc.core import LinearReadout, Scaling
 from tests.test_every_system import GAIN, KEY, SYSTEMS
 
 

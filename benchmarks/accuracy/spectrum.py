@@ -31,8 +31,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxrc
+from jaxrc.core import LinearReadout, Scaling
 from jaxrc.metrics import valid_time
-from jaxrc.systems import LinearReadout, Scaling
 
 TITLE = "Lyapunov spectrum of a trained Lorenz model, and of its reduction"
 PUBLISHED = "0.906, 0, -14.57"

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from ..operators._dense import compress, matmul, safe_norm
-from ..systems import StateAffine
+from ..families import StateAffine
+from ..linalg import compress, matmul, safe_norm
 from ._doubling import Factor, doubled_factors, negligible
 
 _MOST_TERMS = 4096

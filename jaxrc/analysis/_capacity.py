@@ -23,9 +23,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from .._checks import as_key, as_size, is_traced
 from .._memory import require_memory
 from .._text import record
-from ..operators._dense import matmul
-from ..systems import AbstractSystem, drive, system_dtype
-from ..systems._model import check_working
+from ..core import (
+    AbstractSystem,
+    drive,
+    system_dtype,
+    traits,
+)
+from ..families import check_working
+from ..linalg import matmul
 from ._runs import centre, reservoir_of, white_inputs
 
 _BLOCKS = 10
@@ -85,7 +90,7 @@ def processing_capacity(
             f"expected at least {least}."
         )
     washout = max(as_size("washout", washout, 0), *lags)
-    channels = reservoir.input_size - len(reservoir._raw_channels())
+    channels = reservoir.input_size - len(traits(reservoir).raw_channels)
     count = sum(math.comb(reach * channels + d, d + 1) for d, reach in enumerate(lags))
     require_memory(
         (4 * steps * (size + _BATCH) + 2 * washout * size) * itemsize

@@ -17,19 +17,37 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..operators import AbstractOperator, Cycle, Dense, Diagonal, FixedDegree, Shift
-from ..operators._base import Scaled, Transposed
-from ..operators._blocks import Banded, BlockDiagonal
-from ..operators._dense import safe_norm, singular_values
-from ..operators._matrix import as_dense, is_large, wrap
-from ..systems import ESN, AbstractSystem, BarronReservoir, LinearSystem, Model, VolterraKernel
-from ..systems._base import parts_of
-from ..systems._compose import Chain, Concat
-from ..systems._es2n import ES2N
-from ..systems._flow import ContinuousESN
-from ..systems._noisy import Noisy
-from ..systems._parallel import Parallel
-from ..systems._static import ModuleReadout
+from ..core import AbstractSystem, ModuleReadout, parts_of
+from ..families import (
+    ES2N,
+    ESN,
+    BarronReservoir,
+    Chain,
+    Concat,
+    ContinuousESN,
+    LinearSystem,
+    Model,
+    Noisy,
+    Parallel,
+    VolterraKernel,
+)
+from ..linalg import (
+    AbstractOperator,
+    Banded,
+    BlockDiagonal,
+    Cycle,
+    Dense,
+    Diagonal,
+    FixedDegree,
+    Scaled,
+    Shift,
+    Transposed,
+    as_dense,
+    is_large,
+    safe_norm,
+    singular_values,
+    wrap,
+)
 from ._stability import radius_of
 
 Bound = Float[Array, ""] | float

@@ -13,7 +13,7 @@ from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ..operators._dense import compress, matmul
+from ..linalg import compress, matmul
 
 Factor = Float[Array, "rows states"]
 

@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float
 
 from .._checks import is_traced
 from .._text import record
-from ..operators._matrix import DENSE_SIZE
-from ..systems import ESN, AbstractSystem, LinearSystem, assemble, system_dtype
-from ..systems._model import check_working
+from ..core import AbstractSystem, assemble, system_dtype
+from ..families import ESN, LinearSystem, check_working
+from ..linalg import DENSE_SIZE
 from ._contraction import contraction
 from ._rest import Derivative, rest_radius
 from ._runs import reservoir_of

@@ -14,9 +14,9 @@ from .._checks import is_traced, require_host
 from .._memory import require_memory
 from .._platform import platform
 from .._status import Status
-from ..operators._dense import compress, matmul, safe_norm
-from ..operators._matrix import as_dense, is_large, wrap
-from ..systems import LinearSystem, StateAffine, assemble
+from ..core import assemble
+from ..families import LinearSystem, StateAffine
+from ..linalg import as_dense, compress, is_large, matmul, safe_norm, wrap
 from ._affine import affine_factors
 from ._doubling import Factor, doubled_factors, powers_vanish
 from ._krylov import fixed_factor, grown_factor

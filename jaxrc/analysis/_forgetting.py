@@ -13,11 +13,16 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from .._checks import as_key, as_positive, as_real, as_scalar, as_size, is_traced
 from .._memory import require_memory
 from .._text import record
-from ..operators._build import for_platform
-from ..systems import AbstractSystem, State
-from ..systems._base import as_inputs
-from ..systems._model import check_working
-from ..systems._scan import checkpointed_scan, settle_state
+from ..core import (
+    AbstractSystem,
+    State,
+    as_inputs,
+    checkpointed_scan,
+    settle_state,
+    step_lanes,
+)
+from ..families import check_working
+from ..linalg import for_platform
 from ._runs import flatten
 
 
@@ -161,7 +166,7 @@ def _from_starts(
 def _after_turns(system: AbstractSystem, inputs: Array, runs: int, key: PRNGKeyArray) -> Forgetting:
     system, rows = for_platform(system), len(inputs)
     turns = jax.random.choice(key, rows, (runs,), replace=runs > rows)
-    step = lambda x, row: (system._step_lanes(x, inputs[(row + turns) % rows].T)[0], None)  # noqa: E731
+    step = lambda x, row: (step_lanes(system, x, inputs[(row + turns) % rows].T)[0], None)  # noqa: E731
     states, _ = checkpointed_scan(step, _repeat_start(system, inputs, runs), jnp.arange(rows))
     return _follow(system, states, inputs, runs)
 
@@ -171,7 +176,7 @@ def _after_pasts(
     system: AbstractSystem, inputs: Array, pasts: Float[Array, "past inputs runs"]
 ) -> Forgetting:
     system, runs = for_platform(system), pasts.shape[-1]
-    step = lambda x, u: (system._step_lanes(x, u)[0], None)  # noqa: E731
+    step = lambda x, u: (step_lanes(system, x, u)[0], None)  # noqa: E731
     states, _ = checkpointed_scan(step, _repeat_start(system, inputs, runs), pasts)
     return _follow(system, states, inputs, runs)
 
@@ -192,7 +197,7 @@ def _follow(system: AbstractSystem, states: State, inputs: Array, runs: int) -> 
         return jnp.where(finite, largest, jnp.inf)
 
     def step(states: State, u: Array) -> tuple[State, Forgetting]:
-        states, outputs = system._step_lanes(states, jnp.repeat(u[:, None], runs, 1))
+        states, outputs = step_lanes(system, states, jnp.repeat(u[:, None], runs, 1))
         return states, Forgetting(width(states), width(outputs))
 
     return checkpointed_scan(step, states, inputs)[1]

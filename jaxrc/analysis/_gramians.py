@@ -5,8 +5,8 @@ from jaxtyping import Array, Bool, Float
 
 from .._memory import require_memory
 from .._status import Status
-from ..operators._dense import matmul
-from ..systems import AbstractSystem
+from ..core import AbstractSystem
+from ..linalg import matmul
 from ._factors import evenly, factorize, hankel_values
 from ._view import as_balanceable
 

@@ -6,8 +6,14 @@ from jaxtyping import Array, Float
 
 from .._checks import as_series
 from .._memory import require_memory
-from ..operators._dense import matmul
-from ..systems import AbstractSystem, Model, VolterraKernel, check_system, system_dtype
+from ..core import (
+    AbstractSystem,
+    check_inputs,
+    check_system,
+    system_dtype,
+)
+from ..families import Model, VolterraKernel
+from ..linalg import matmul
 
 
 def reservoir_kernel(reservoir: AbstractSystem, a: Any, b: Any = None) -> Float[Array, "a b"]:
@@ -29,7 +35,7 @@ def reservoir_kernel(reservoir: AbstractSystem, a: Any, b: Any = None) -> Float[
         series = [reservoir.scaling.step((), u.T)[1].T for u in series]
         reservoir = reservoir.reservoir
     if isinstance(reservoir, VolterraKernel):
-        reservoir._warn_beyond_bound(series[-1])
+        check_inputs(reservoir, series[-1])
         return reservoir._constant() + reservoir._anchored(series[-1])(series[0])
     outputs = [reservoir(u) for u in series]
     return matmul(outputs[0], outputs[-1].T)

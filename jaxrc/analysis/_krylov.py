@@ -7,8 +7,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._memory import require_memory
-from ..operators import AbstractOperator
-from ..operators._dense import compress
+from ..linalg import AbstractOperator, compress
 from ._doubling import Factor
 
 _ROUND_ROWS = 32

@@ -16,13 +16,17 @@ from jaxtyping import Array, Float
 
 from .._checks import as_real, as_size, as_washout, is_traced
 from .._memory import require_memory
-from ..operators._build import for_platform
-from ..operators._dense import safe_norm
-from ..systems import AbstractSystem, Model, drive, system_dtype
-from ..systems._base import as_inputs
-from ..systems._model import check_working
-from ..systems._scan import checkpointed_scan
-from ..training._closed_loop import as_loop, check_closable
+from ..core import (
+    AbstractSystem,
+    as_inputs,
+    as_loop,
+    check_closable,
+    checkpointed_scan,
+    drive,
+    system_dtype,
+)
+from ..families import Model, check_working
+from ..linalg import for_platform, safe_norm
 from ._runs import Vector, fixed_noise, flatten
 
 

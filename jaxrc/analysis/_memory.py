@@ -7,10 +7,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_key, as_size
 from .._memory import require_memory
+from ..core import AbstractSystem, has_fit_hook, system_dtype
+from ..families import LinearSystem, check_working
 from ..readouts import AbstractEstimator
-from ..systems import AbstractSystem, LinearSystem, system_dtype
-from ..systems._base import teaches
-from ..systems._model import check_working
 from ..training import fit
 from ._runs import Viewed, reservoir_of, white_inputs
 from ._subspaces import reachable_part
@@ -116,7 +115,7 @@ def _estimate(
     rows = np.arange(len(inputs))[:, None] - np.arange(lags)
     past = inputs[:, drawn][rows].reshape(len(inputs), -1)
     # The system is measured as it runs, without the way of training that it may bring.
-    reservoir = Viewed(reservoir, states=False) if teaches(reservoir) else reservoir
+    reservoir = Viewed(reservoir, states=False) if has_fit_hook(reservoir) else reservoir
     model = fit(
         reservoir, inputs[:split], past[:split], readout=readout, washout=washout, standardize=False
     )

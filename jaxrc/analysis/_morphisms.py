@@ -12,11 +12,16 @@ from jaxtyping import Array, Float
 
 from .._checks import as_weights
 from .._text import record
-from ..operators._dense import matmul
-from ..systems import AbstractSystem, State, system_dtype
-from ..systems._base import as_inputs
-from ..systems._model import check_working
-from ..systems._scan import settle_state
+from ..core import (
+    AbstractSystem,
+    State,
+    as_inputs,
+    check_inputs,
+    settle_state,
+    system_dtype,
+)
+from ..families import check_working
+from ..linalg import matmul
 
 
 class Residuals(NamedTuple):
@@ -42,7 +47,7 @@ def morphism_residuals(
     check_channels(a, b)
     dtype = system_dtype(a)
     inputs = as_inputs(a, inputs)
-    b._warn_beyond_bound(inputs)
+    check_inputs(b, inputs)
     if not callable(f):
         matrix = as_weights("f", f, dtype)
         if matrix.shape != (b.state_size, a.state_size):

@@ -13,10 +13,9 @@ from jaxtyping import Array, Float
 from .._checks import as_scalar, as_size, is_traced, require_host
 from .._memory import require_memory
 from .._status import Status
-from ..operators._base import Scaled
-from ..operators._dense import matmul, safe_norm, singular_values
-from ..operators._matrix import as_dense, is_large, wrap
-from ..systems import AbstractSystem, LinearSystem, assemble_linear
+from ..core import AbstractSystem
+from ..families import LinearSystem, assemble_linear
+from ..linalg import Scaled, as_dense, is_large, matmul, safe_norm, singular_values, wrap
 from ._factors import factorize
 from ._peak import peak_frequency
 from ._response import gain, respond

@@ -9,10 +9,9 @@ from jaxtyping import Array, Float
 
 from .._checks import as_washout, is_traced
 from .._memory import require_memory
-from ..operators._dense import safe_norm, singular_values
-from ..systems import AbstractSystem, Model, drive
-from ..systems._base import as_inputs
-from ..systems._model import check_working
+from ..core import AbstractSystem, as_inputs, drive
+from ..families import Model, check_working
+from ..linalg import safe_norm, singular_values
 from ._runs import Viewed, centre, reservoir_of
 
 

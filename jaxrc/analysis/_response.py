@@ -10,9 +10,9 @@ from jaxtyping import Array, Complex, Float
 
 from .._checks import as_size, as_weights
 from .._memory import require_memory
-from ..operators._dense import matmul
-from ..operators._matrix import as_dense, wrap
-from ..systems import AbstractSystem, LinearSystem
+from ..core import AbstractSystem
+from ..families import LinearSystem
+from ..linalg import as_dense, matmul, wrap
 from ._view import as_linear
 
 

@@ -9,10 +9,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..operators import AbstractOperator
-from ..operators._dense import safe_norm
-from ..operators._matrix import DENSE_SIZE
-from ..systems import AbstractSystem, system_dtype
+from ..core import AbstractSystem, system_dtype
+from ..linalg import DENSE_SIZE, AbstractOperator, safe_norm
 from ._runs import Vector, fixed_noise, flatten, hold_raw_channels
 from ._stability import radius_of
 

@@ -10,9 +10,16 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from ..systems import AbstractSystem, Model, State, system_dtype
-from ..systems._scan import settle_state
-from ..systems._wrapper import AbstractWrapper
+from ..core import (
+    AbstractSystem,
+    AbstractWrapper,
+    State,
+    settle_state,
+    step_lanes,
+    system_dtype,
+    traits,
+)
+from ..families import Model
 
 Vector = Float[Array, " states"]
 
@@ -31,7 +38,7 @@ class Viewed(AbstractWrapper):
         return self._show(*self.system.step(state, u))
 
     def _step_lanes(self, state: State, u: Float[Array, "inputs lanes"]) -> tuple[State, Array]:
-        return self._show(*self.system._step_lanes(state, u))
+        return self._show(*step_lanes(self.system, state, u))
 
     def _show(self, state: State, y: Array) -> tuple[State, Array]:
         if self.states:
@@ -64,7 +71,7 @@ def fixed_noise(shape: tuple[int, ...], dtype: Any) -> Float[Array, "..."]:
 
 def hold_raw_channels(system: AbstractSystem, inputs: Float[Array, "*time inputs"]) -> Array:
     """`inputs` with 1 in the channels that are no signal, such as a time step."""
-    return inputs.at[..., np.array(system._raw_channels(), int)].set(1)
+    return inputs.at[..., np.array(traits(system).raw_channels, int)].set(1)
 
 
 def white_inputs(
@@ -74,7 +81,7 @@ def white_inputs(
     bound = getattr(system, "input_bound", None) or 1.0
     shape = (steps, system.input_size)
     inputs = jax.random.uniform(key, shape, system_dtype(system), -bound, bound)
-    drawn = np.delete(np.arange(system.input_size), system._raw_channels())
+    drawn = np.delete(np.arange(system.input_size), traits(system).raw_channels)
     return hold_raw_channels(system, inputs), drawn, bound
 
 

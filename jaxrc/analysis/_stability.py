@@ -10,11 +10,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._checks import as_dtype, is_traced
 from .._status import Status
-from ..operators._build import as_operator
-from ..operators._matrix import Matrix, as_dense, is_large, wrap
-from ..operators._radius import moduli
-from ..operators._radius import spectral_radius as estimate_radius
-from ..systems import AbstractSystem, StateAffine
+from ..core import AbstractSystem
+from ..families import StateAffine
+from ..linalg import Matrix, as_dense, as_operator, is_large, moduli, wrap
+from ..linalg import spectral_radius as estimate_radius
 from ._doubling import most_doublings
 from ._view import Exact, as_linear
 

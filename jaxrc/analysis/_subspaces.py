@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._checks import require_host
-from ..systems import AbstractSystem, LinearSystem
+from ..core import AbstractSystem
+from ..families import LinearSystem
 from ._factors import factorize
 from ._reachable import Reachable, find_reachable
 from ._view import as_linear

@@ -5,16 +5,9 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 
-from ..operators._matrix import as_dense
-from ..systems import (
-    LinearReadout,
-    LinearSystem,
-    Model,
-    StateAffine,
-    assemble_linear,
-    check_system,
-)
-from ..systems._model import check_fitted
+from ..core import LinearReadout, check_system
+from ..families import LinearSystem, Model, StateAffine, assemble_linear, check_fitted
+from ..linalg import as_dense
 
 Exact = LinearSystem | StateAffine
 

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float
 
 from .._checks import as_real, require_host
 from .._memory import require_memory
-from ..systems import ESN, AbstractSystem, BarronReservoir, LinearSystem, Model, check_system
+from ..core import AbstractSystem, check_system
+from ..families import ESN, BarronReservoir, LinearSystem, Model
 
 Square = Float[np.ndarray, "states states"]
 

@@ -13,11 +13,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_positive, as_scalar, as_size
 from .._memory import require_memory
-from ..operators._base import per_row
-from ..operators._build import as_uniform
-from ..operators._dense import multiply
-from ..systems import AbstractSystem, assemble
-from ..systems._base import as_step_input
+from ..core import AbstractSystem, as_step_input, assemble
+from ..linalg import as_uniform, multiply, per_row
 
 
 class Functional(AbstractSystem):

@@ -10,9 +10,9 @@ import numpy as np
 
 from .._atomic import atomic_write
 from .._text import count, status_name
+from ..core import AbstractSystem, system_dtype, traits
 from ..reduction import reduce
 from ..storage import save
-from ..systems import AbstractSystem, system_dtype
 from ..training import Classifier, forecast
 from . import _figures
 from ._data import Data, Series, by_names, for_model, gather, is_forecaster, open_known, open_table
@@ -186,7 +186,7 @@ def run_info(saved: Any, options: Namespace, report: Report) -> None:
             report.show(f"{side.title()}s", ", ".join(map(repr, names)))
     if isinstance(saved, Classifier):
         report.write(classes=[str(label) for label in saved.classes])
-    if stack := model._stack_shape():
+    if stack := traits(model).stack_shape:
         report.show("Stack", f"of shape {stack}", stack=stack)
     else:
         report.write(

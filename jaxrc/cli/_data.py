@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from .._checks import check_values
 from .._text import count
-from ..systems import AbstractSystem, system_dtype
+from ..core import AbstractSystem, system_dtype
 from ._columns import check_times, find, is_empty, matches, name_of, numbers, usable
 from ._table import Dialect, Table, is_text, read_table
 

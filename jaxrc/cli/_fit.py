@@ -11,8 +11,8 @@ from .._text import count
 from ..datasets import mackey_glass
 from ..readouts import Ridge
 from ..reduction import reduce
+from ..search import Search
 from ..storage import save
-from ..sweeps import Search
 from ..training import fit
 from . import _figures
 from ._data import Data, for_fitting, open_table

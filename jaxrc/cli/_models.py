@@ -10,10 +10,15 @@ import jax
 import numpy as np
 
 from .._checks import as_series, needs_float64
+from ..core import (
+    AbstractSystem,
+    drive,
+    system_dtype,
+    traits,
+)
+from ..families import ESN, check_fitted
 from ..metrics import nrmse
 from ..storage import load
-from ..systems import ESN, AbstractSystem, drive, system_dtype
-from ..systems._model import check_fitted
 from ..training import Classifier
 from ._data import Data, Series
 from ._report import Report
@@ -33,7 +38,7 @@ def as_system(saved: Any, path: str) -> AbstractSystem:
     """`saved`, if it is one working system."""
     if isinstance(saved, Classifier):
         raise ValueError(f"`{path}` holds a classifier, which only `predict` and `info` take.")
-    if shape := saved._stack_shape():
+    if shape := traits(saved).stack_shape:
         raise ValueError(f"`{path}` holds a stack of models of shape {shape}; save one member.")
     check_fitted(saved, path)
     return saved

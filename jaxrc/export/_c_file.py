@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..systems import AbstractSystem, Model
+from ..core import AbstractSystem
+from ..families import Model
 from ._c_program import Program, Span
 from ._c_systems import Place, write_step
 from ._sound import check_exportable

@@ -6,9 +6,18 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ..operators import Banded, BlockDiagonal, Cycle, Diagonal, FixedDegree, Shift
-from ..operators._base import Scaled, Transposed
-from ..operators._matrix import Matrix, as_dense
+from ..linalg import (
+    Banded,
+    BlockDiagonal,
+    Cycle,
+    Diagonal,
+    FixedDegree,
+    Matrix,
+    Scaled,
+    Shift,
+    Transposed,
+    as_dense,
+)
 from ._c_program import Program, Span
 
 _DENSE = """\

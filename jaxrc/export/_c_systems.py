@@ -7,11 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import systems
 from .._text import label
+from ..core import AbstractSystem, LinearReadout, Scaling
+from ..families import (
+    ESN,
+    Chain,
+    Concat,
+    DelayLine,
+    DiagonalReservoir,
+    Feedback,
+    Identity,
+    LinearSystem,
+    Model,
+    Noisy,
+    RandomFeatures,
+    Squares,
+    check_fitted,
+)
 from ..reduction import ProjectedSystem
-from ..systems import ESN, AbstractSystem, LinearSystem, Model
-from ..systems._model import check_fitted
 from ._c_products import add_product
 from ._c_program import Program, Span
 
@@ -68,13 +81,13 @@ def _model(program: Program, model: Model, place: Place, u: Span) -> Span:
     return write_step(program, model.readout, place.inner("readout", size=0), x)
 
 
-def _scaling(program: Program, scaling: systems.Scaling, _: Place, u: Span) -> Span:
+def _scaling(program: Program, scaling: Scaling, _: Place, u: Span) -> Span:
     program.note("Scale")
     shift, scale = program.entry("shift", scaling.shift), program.entry("scale", scaling.scale)
     return program.assign(program.scratch(u.size), f"({u.entry} - {shift}) / {scale}")
 
 
-def _readout(program: Program, readout: systems.LinearReadout, _: Place, x: Span) -> Span:
+def _readout(program: Program, readout: LinearReadout, _: Place, x: Span) -> Span:
     program.note("Read out")
     y = program.fill("intercept", readout.intercept, readout.output_size)
     add_product(program, "readout", y, readout.weights.T, x)
@@ -99,14 +112,14 @@ def _network(program: Program, network: ESN, place: Place, u: Span) -> Span:
     return program.assign(x, f"(1 - {leak}) * {x.entry} + {leak} * {update.entry}")
 
 
-def _features(program: Program, layer: systems.RandomFeatures, place: Place, u: Span) -> Span:
+def _features(program: Program, layer: RandomFeatures, place: Place, u: Span) -> Span:
     program.note("y = activation(weights u + bias)")
     y = program.fill("bias", layer.bias, layer.output_size)
     add_product(program, "weights", y, layer.weights, u)
     return program.assign(y, f"{_activation(program, layer, place)}({y.entry})")
 
 
-def _activation(program: Program, network: ESN | systems.RandomFeatures, place: Place) -> str:
+def _activation(program: Program, network: ESN | RandomFeatures, place: Place) -> str:
     for name, (function, expression) in _ACTIVATIONS.items():
         if function is network.activation:
             body = expression.format(f=program.suffix)
@@ -148,9 +161,7 @@ def _projected(program: Program, system: ProjectedSystem, place: Place, u: Span)
     return y
 
 
-def _parts(
-    whole: systems.Chain | systems.Concat, place: Place
-) -> list[tuple[AbstractSystem, Place]]:
+def _parts(whole: Chain | Concat, place: Place) -> list[tuple[AbstractSystem, Place]]:
     parts, start = [], 0
     for i, system in enumerate(whole.systems):
         parts.append((system, place.inner(f"systems[{i}]", start, system.state_size)))
@@ -158,17 +169,17 @@ def _parts(
     return parts
 
 
-def _chain(program: Program, chain: systems.Chain, place: Place, u: Span) -> Span:
+def _chain(program: Program, chain: Chain, place: Place, u: Span) -> Span:
     for system, own in _parts(chain, place):
         u = write_step(program, system, own, u)
     return u
 
 
-def _concat(program: Program, concat: systems.Concat, place: Place, u: Span) -> Span:
+def _concat(program: Program, concat: Concat, place: Place, u: Span) -> Span:
     return program.join(*(write_step(program, *part, u) for part in _parts(concat, place)))
 
 
-def _feedback(program: Program, loop: systems.Feedback, place: Place, u: Span) -> Span:
+def _feedback(program: Program, loop: Feedback, place: Place, u: Span) -> Span:
     inner = place.inner("system", size=place.state.size - loop.channels)
     heard = place.state.part(inner.state.size, loop.channels)
     x = write_step(program, loop.system, inner, program.join(heard, u))
@@ -179,7 +190,7 @@ def _feedback(program: Program, loop: systems.Feedback, place: Place, u: Span) -
     return x
 
 
-def _squares(program: Program, squares: systems.Squares, _: Place, u: Span) -> Span:
+def _squares(program: Program, squares: Squares, _: Place, u: Span) -> Span:
     square = f"{u.entry} * {u.entry}"
     if squares.alternate:
         return program.assign(program.scratch(u.size), f"i % 2 ? {square} : {u.entry}")
@@ -190,21 +201,19 @@ def _squares(program: Program, squares: systems.Squares, _: Place, u: Span) -> S
 
 
 _WRITERS: dict[type, Callable[[Program, Any, Place, Span], Span]] = {
-    systems.Chain: _chain,
-    systems.Concat: _concat,
-    systems.DelayLine: _as_linear,
-    systems.DiagonalReservoir: _as_linear,
+    Chain: _chain,
+    Concat: _concat,
+    DelayLine: _as_linear,
+    DiagonalReservoir: _as_linear,
     ESN: _network,
-    systems.Feedback: _feedback,
-    systems.Identity: lambda _, __, ___, u: u,
-    systems.LinearReadout: _readout,
+    Feedback: _feedback,
+    Identity: lambda _, __, ___, u: u,
+    LinearReadout: _readout,
     LinearSystem: _linear,
     Model: _model,
-    systems.Noisy: lambda program, noisy, at, u: write_step(
-        program, noisy.system, at.inner("system"), u
-    ),
+    Noisy: lambda program, noisy, at, u: write_step(program, noisy.system, at.inner("system"), u),
     ProjectedSystem: _projected,
-    systems.RandomFeatures: _features,
-    systems.Scaling: _scaling,
-    systems.Squares: _squares,
+    RandomFeatures: _features,
+    Scaling: _scaling,
+    Squares: _squares,
 }

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._checks import USE_FLOAT64, require_host
+from ..core import system_dtype
+from ..families import check_working
 from ..reduction import Reduction
-from ..systems import system_dtype
-from ..systems._model import check_working
 from ..training import Classifier
 
 

@@ -13,8 +13,7 @@ from jaxtyping import Array, Float
 
 from .._checks import as_size
 from .._extras import needs_extra
-from ..systems import AbstractSystem, State, drive
-from ..systems._scan import settle_state
+from ..core import AbstractSystem, State, drive, settle_state
 from ._sound import check_exportable
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")

@@ -12,7 +12,8 @@ from jax.typing import DTypeLike
 
 from .._checks import as_dtype, as_weights
 from .._status import Status
-from ..systems import AbstractSystem, LinearReadout, Model, Scaling
+from ..core import AbstractSystem, LinearReadout, Scaling
+from ..families import Model
 
 
 def class_path(thing: Any) -> str:

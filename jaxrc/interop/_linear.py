@@ -14,10 +14,17 @@ from jax.typing import DTypeLike
 
 from .._checks import as_positive, require_host
 from .._extras import needs_extra
-from ..analysis._view import is_exact
-from ..systems import DelayLine, DiagonalReservoir, LinearSystem, Model, check_system
-from ..systems._linear import Reads, as_reads
-from ..systems._model import check_fitted
+from ..analysis import is_exact
+from ..core import check_system
+from ..families import (
+    DelayLine,
+    DiagonalReservoir,
+    LinearSystem,
+    Model,
+    Reads,
+    as_reads,
+    check_fitted,
+)
 from ._foreign import choose_dtype, class_path
 
 Matrices = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]

@@ -11,7 +11,8 @@ import numpy as np
 import scipy
 
 from .._text import label
-from ..systems import ES2N, ESN, NVAR, AbstractSystem, RandomFeatures
+from ..core import AbstractSystem
+from ..families import ES2N, ESN, NVAR, RandomFeatures
 from ._foreign import class_path, linear_map, on_host, starting_at
 
 _SHARED = ("tanh", "sigmoid", "relu", "softplus", "identity")

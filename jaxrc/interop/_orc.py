@@ -7,9 +7,9 @@ import scipy
 from jax.typing import DTypeLike
 
 from .._checks import as_real, require_host
-from ..operators import Dense, FixedDegree
-from ..operators._build import as_operator
-from ..systems import ESN, AbstractSystem, Chain, Model, Parallel, Squares
+from ..core import AbstractSystem
+from ..families import ESN, Chain, Model, Parallel, Squares
+from ..linalg import Dense, FixedDegree, as_operator
 from ._foreign import as_model, choose_dtype, class_path, from_entries, linear_map, starting_at
 
 _QUADRATIC = "orc.readouts.ParallelQuadraticReadout"

@@ -11,7 +11,8 @@ import equinox as eqx
 import numpy as np
 from jax.typing import DTypeLike
 
-from ..systems import AbstractSystem, Chain, Concat, Feedback, Identity, LinearReadout, assemble
+from ..core import AbstractSystem, LinearReadout, assemble
+from ..families import Chain, Concat, Feedback, Identity
 from ._foreign import as_model, choose_dtype, linear_map, shifting
 from ._nodes import check_node, convert_node, describe, kind_of
 

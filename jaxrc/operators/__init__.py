@@ -1,10 +1,15 @@
 """Matrices that know their structure."""
 
-from ._base import AbstractOperator
-from ._blocks import Banded, BlockDiagonal
-from ._dense import Dense
-from ._sparse import FixedDegree
-from ._structured import Cycle, Diagonal, Shift
+from ..linalg import (
+    AbstractOperator,
+    Banded,
+    BlockDiagonal,
+    Cycle,
+    Dense,
+    Diagonal,
+    FixedDegree,
+    Shift,
+)
 
 __all__ = [
     "AbstractOperator",

@@ -11,15 +11,11 @@ from matplotlib.axes import Axes
 
 from .._checks import as_dtype, require_host
 from .._memory import require_memory
-from ..analysis._forgetting import EchoStateTest, Forgetting
-from ..analysis._runs import flatten
-from ..operators._build import as_operator
-from ..operators._matrix import as_dense
+from ..analysis import EchoStateTest, Forgetting, flatten
+from ..core import AbstractSystem, as_inputs
+from ..families import ESN, LinearSystem, Model, check_working, exact_form
+from ..linalg import as_dense, as_operator
 from ..reduction import Reduction
-from ..systems import ESN, AbstractSystem, LinearSystem, Model
-from ..systems._base import as_inputs
-from ..systems._exact import exact_form
-from ..systems._model import check_working
 from ._axes import GUIDE, as_axes, as_curve, count_along_x, log_along_y, name_line, show_legend
 
 

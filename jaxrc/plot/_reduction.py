@@ -10,10 +10,10 @@ from .._checks import as_size, require_host
 from .._text import count
 from .._text import label as one_line
 from ..analysis import hankel_singular_values
+from ..core import AbstractSystem
+from ..families import ESN, Model, exact_form
 from ..reduction import Reduction
-from ..sweeps._scores import Scores
-from ..systems import ESN, AbstractSystem, Model
-from ..systems._exact import exact_form
+from ..search import Scores
 from ._axes import (
     GUIDE,
     as_axes,

@@ -9,7 +9,7 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import LogNorm, Normalize
 
 from .._text import label as one_line
-from ..sweeps._scores import Scores
+from ..search import Scores
 from ._axes import PLAIN, as_axes, spans_decades
 
 _MOST_TICKS = 12

@@ -3,21 +3,11 @@
 from ._base import AbstractEstimator, as_estimator
 from ._constrained import ConstrainedLeastSquares
 from ._cv import RidgeCV
-from ._kernel import KernelRidge
+from ._held import Held
+from ._kernel import KernelRidge, RidgeBySVD
+from ._loss import Loss, as_loss, has_diverged, row_losses, suits, warn_if_blunt
 from ._online import LMS, RLS
-from ._optax import OptaxReadout
+from ._optax import OptaxReadout, as_optimizer, descend
+from ._path import RidgePath
 from ._representer import Representer
 from ._ridge import Ridge
-
-__all__ = [
-    "LMS",
-    "RLS",
-    "AbstractEstimator",
-    "ConstrainedLeastSquares",
-    "KernelRidge",
-    "OptaxReadout",
-    "Representer",
-    "Ridge",
-    "RidgeCV",
-    "as_estimator",
-]

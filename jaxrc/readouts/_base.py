@@ -31,10 +31,8 @@ class AbstractEstimator(eqx.Module):
     __repr__ = record
 
     @abc.abstractmethod
-    def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
-    ) -> Any:
-        """The carry before any of the `rows` rows has been seen."""
+    def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> Any:
+        """The carry before any row has been seen."""
 
     @abc.abstractmethod
     def update(

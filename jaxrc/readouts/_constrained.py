@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from .._checks import as_dtype, as_positive
 from .._memory import require_memory
 from .._status import Status
-from ..operators._dense import matmul, safe_norm
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import matmul, safe_norm
 from ._base import AbstractEstimator
 from ._held import AbstractHoldingEstimator, Held
 from ._qr import add_rows, join_roots
@@ -34,7 +34,7 @@ class ConstrainedLeastSquares(AbstractEstimator):
         self.radius = as_positive("radius", radius, as_dtype(None))
 
     def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
+        self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray
     ) -> tuple[Origin, Array, Array]:
         root = jnp.zeros((1 + features + outputs,) * 2, dtype)
         return Origin.zero(features, outputs, dtype), root, jnp.zeros((), dtype)

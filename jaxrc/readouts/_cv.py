@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_bounded, as_dtype, as_size
 from .._memory import require_memory
-from ..operators._dense import matmul
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import matmul
 from ._base import AbstractEstimator
 from ._qr import add_rows, heavier_first, join_roots, solve_root, split_root
 from ._rows import Origin, find_origin, fold_rows, sample_rows
@@ -61,9 +61,7 @@ class RidgeCV(AbstractEstimator):
         ends = _block_ends(weight, self.folds)
         return eqx.tree_at(lambda cv: cv._ends, self, ends, is_leaf=lambda x: x is None)
 
-    def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
-    ) -> _Carry:
+    def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> _Carry:
         columns = 1 + features + outputs
         roots = jnp.zeros((self.folds, columns, columns), dtype)
         return _Carry(Origin.zero(features, outputs, dtype), roots)
@@ -125,12 +123,11 @@ def _valid(penalties: Any) -> Any:
     return penalties >= 0
 
 
-@eqx.filter_jit
 def _block_ends(weight: Float[Array, " rows"], folds: int) -> Int[Array, " folds"]:
     """Ends that share out the rows that have weight."""
-    seen, shares = jnp.cumsum(weight > 0), jnp.arange(1, folds + 1)
+    seen, shares = (weight > 0).cumsum(), np.arange(1, folds + 1)
     quotas = seen[-1] // folds * shares + seen[-1] % folds * shares // folds
-    return jnp.sum(seen[None] <= quotas[:, None], 1)
+    return (seen[None] <= quotas[:, None]).sum(1)
 
 
 def _held_out_errors(

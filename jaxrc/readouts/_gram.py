@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..operators._dense import matmul
+from ..linalg import matmul
 
 _PANEL = 384
 _MAX_PANELS = 6

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._memory import require_memory
-from ..systems import AbstractSystem
+from ..core import AbstractSystem
 from ._base import AbstractEstimator
 from ._rows import Origin
 
@@ -55,7 +55,7 @@ class AbstractHoldingEstimator(AbstractEstimator):
         """The readout and its status."""
 
     def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
+        self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray
     ) -> tuple[Any, ...]:
         return (key,)
 

@@ -17,8 +17,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_dtype, as_nonnegative
 from .._status import Status
-from ..operators._dense import matmul
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import matmul
 from ._gram import Gram, add_gram, assemble_gram, panels, strong_directions, zero_gram
 from ._held import AbstractHoldingEstimator, Held
 from ._rows import Origin, conclude, floor_penalty, is_blurred

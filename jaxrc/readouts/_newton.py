@@ -10,7 +10,7 @@ from jax import lax
 from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Bool, Float
 
-from ..operators._dense import matmul
+from ..linalg import matmul
 
 _MOST_STEPS = 300
 _MOST_PRODUCTS = 50

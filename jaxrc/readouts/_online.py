@@ -21,9 +21,8 @@ from .._checks import (
 )
 from .._memory import require_memory
 from .._status import Status
-from ..operators._dense import matmul, safe_norm
-from ..systems import LinearReadout
-from ..systems._scan import checkpointed_scan
+from ..core import LinearReadout, checkpointed_scan
+from ..linalg import matmul, safe_norm
 from ._base import AbstractEstimator
 from ._rows import Origin, is_blurred
 
@@ -70,9 +69,7 @@ class AbstractOnlineEstimator(AbstractEstimator, Generic[State]):
         after = self._learn(state, x, y, weight)
         return jax.tree.map(lambda a, b: jnp.where(used, a, b), after, state)
 
-    def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
-    ) -> State:
+    def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> State:
         return self.init_state(features, outputs, dtype=dtype)
 
     def update(
@@ -130,9 +127,7 @@ class LMS(AbstractOnlineEstimator[Array]):
         rate = weight * self.rate.astype(x.dtype) / (jnp.sum(row**2) if self.normalize else 1)
         return state + jnp.outer(row, rate * (y - matmul(row, state)))
 
-    def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
-    ) -> Any:
+    def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> Any:
         return self.init_state(features, outputs, dtype=dtype), jnp.array(False)
 
     def update(self, carry: Any, x: Array, y: Array, weight: Array, index: Array) -> Any:

@@ -14,8 +14,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from .._checks import as_size
 from .._memory import require_memory
 from .._status import Status
-from ..operators._dense import matmul
-from ..systems import AbstractSystem, LinearReadout, ModuleReadout
+from ..core import (
+    AbstractSystem,
+    LinearReadout,
+    ModuleReadout,
+    step_lanes,
+)
+from ..linalg import matmul
 from ._held import AbstractHoldingEstimator, Held
 from ._loss import Loss, as_loss, has_diverged, row_losses, suits
 
@@ -81,7 +86,7 @@ class OptaxReadout(AbstractHoldingEstimator):
                 predictions = matmul(parameters[0], x) + parameters[1][:, None]
             else:
                 readout = ModuleReadout(eqx.combine(parameters, fixed), len(x), len(y))
-                predictions = readout._step_lanes((), x)[1]
+                predictions = step_lanes(readout, (), x)[1]
             return jnp.sum(weight * row_losses(self.loss, predictions, y)) / weight.sum()
 
         by_row, reached = x.T, jnp.cumsum(weight)

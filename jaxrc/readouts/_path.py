@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from ..operators._dense import matmul
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import matmul
 from ._qr import RidgeByQR, split_root
 from ._rows import conclude, floor_penalty, is_blurred
 from ._spectral import shrink

@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from ..operators._dense import compress, matmul
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import compress, matmul
 from ._base import AbstractEstimator
 from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, is_blurred, sample_rows
 
@@ -28,9 +28,7 @@ class RidgeByQR(AbstractEstimator):
     penalty: Float[Array, ""]
     merges: ClassVar[bool] = True
 
-    def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
-    ) -> _Carry:
+    def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> _Carry:
         columns = 1 + features + outputs
         return _Carry(Origin.zero(features, outputs, dtype), jnp.zeros((columns, columns), dtype))
 

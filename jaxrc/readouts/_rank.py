@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._status import Status
-from ..operators._dense import matmul
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import matmul
 from ._base import AbstractEstimator
 
 
@@ -31,10 +31,8 @@ class Sketch(AbstractEstimator):
     """How many rows up to each have weight, so that gaps in the targets leave no sum empty."""
     merges: ClassVar[bool] = True
 
-    def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
-    ) -> _Sums:
-        signs = jax.random.rademacher(key, (rows,), jnp.int8)
+    def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> _Sums:
+        signs = jax.random.rademacher(key, self.turns.shape, jnp.int8)
         return _Sums(jnp.zeros((features, self.rank), dtype), signs)
 
     def update(
@@ -72,10 +70,10 @@ class WithinSpan(AbstractEstimator):
     merges: ClassVar[bool] = True
 
     def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
+        self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray
     ) -> tuple[Any, Float[Array, " rank"]]:
         rank = self.basis.shape[1]
-        inner = self.inner.init(rank, outputs, rows=rows, dtype=dtype, key=key)
+        inner = self.inner.init(rank, outputs, dtype=dtype, key=key)
         return inner, jnp.zeros(rank, dtype)
 
     def update(

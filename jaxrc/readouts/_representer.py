@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_dtype, as_positive
 from .._status import Status
-from ..operators._dense import matmul
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import matmul
 from ._held import AbstractHoldingEstimator, Held
 from ._loss import Loss, as_loss, row_losses, suits
 from ._newton import Problem, minimise

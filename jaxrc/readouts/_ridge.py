@@ -21,9 +21,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_dtype, as_nonnegative, as_size
 from .._memory import require_memory
+from .._padding import pad_rows, padded_size
 from .._status import Status
-from ..operators._dense import matmul
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import matmul
 from ._base import AbstractEstimator
 from ._gram import Gram, add_gram, assemble_gram, panels, strong_directions, zero_gram
 from ._kernel import KernelRidge
@@ -70,9 +71,7 @@ class Ridge(AbstractEstimator):
         self.penalty = as_nonnegative("penalty", penalty, as_dtype(None))
         self.rank = None if rank is None else as_size("rank", rank)
 
-    def init(
-        self, features: int, outputs: int, *, rows: int, dtype: np.dtype, key: PRNGKeyArray
-    ) -> _Carry:
+    def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> _Carry:
         strong = min(features, 32 if dtype == np.float64 else max(32, features // 16))
         frame = _Frame(
             Origin.zero(features, outputs, dtype),
@@ -162,7 +161,8 @@ class Ridge(AbstractEstimator):
         self, features: int, weight: Float[Array, " rows"], stream: Callable[[Any], Any]
     ) -> AbstractEstimator:
         if self.rank is not None and self.rank < min(features, len(weight)):
-            return WithinSpan(stream(Sketch(self.rank, jnp.cumsum(weight > 0)))[0], self)
+            used = pad_rows(weight > 0, padded_size(len(weight), 8192))
+            return WithinSpan(stream(Sketch(self.rank, used.cumsum(dtype=np.int32)))[0], self)
         if len(weight) < features:
             return eqx.tree_at(lambda dual: dual.penalty, KernelRidge(), self.penalty)
         return self

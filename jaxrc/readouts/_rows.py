@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._status import Status
-from ..operators._dense import matmul
-from ..systems import LinearReadout
+from ..core import LinearReadout
+from ..linalg import matmul
 
 _NOISE_SHARE = 0.01
 # 2³² over the golden ratio: its multiples, modulo 2³², spread any run of rows evenly.
@@ -81,7 +82,10 @@ def fold_rows(
             lax.dynamic_slice_in_dim(a, start, size, -1, allow_negative_indices=False)
             for a in (x, y, weight)
         )
-        return add(total, xs, ys, jnp.where(start + jnp.arange(size) >= first, ws, 0)), None
+        ws = jnp.where(start + jnp.arange(size) >= first, ws, 0)
+        # Padding is skipped. One decision serves a whole batch, whose `cond` would run both sides.
+        needed = unvmap_any(jnp.any(ws > 0))
+        return lax.cond(needed, lambda: add(total, xs, ys, ws), lambda: total), None
 
     add_piece = jax.checkpoint(add_piece, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     return lax.scan(add_piece, total, size * jnp.arange(pieces))[0]

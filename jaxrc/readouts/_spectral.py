@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ..operators._dense import matmul, safe_norm
+from ..linalg import matmul, safe_norm
 
 _MOST_NEWTON_STEPS = 200
 

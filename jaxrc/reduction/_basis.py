@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._memory import require_memory
-from ..systems import ESN, AbstractSystem, LinearReadout, State
-from ..systems._scan import settle_state
-from ..training._closed_loop import deviation
+from ..core import AbstractSystem, LinearReadout, State, deviation, settle_state
+from ..families import ESN
 from ._balance import DIVERGED, Balancing, balance, sample_run
 from ._projected import ProjectedSystem
 from ._result import Coordinates

@@ -12,11 +12,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._checks import USE_FLOAT64, as_scalar, as_size, is_traced, require_host
 from .._status import Status, has_failed
-from ..analysis._doubling import powers_vanish
-from ..analysis._factors import Factors, evenly, factorize, hankel_values
-from ..analysis._view import Exact, as_balanceable
-from ..systems import AbstractSystem, LinearSystem, Model
-from ..systems._exact import exact_form
+from ..analysis import (
+    Exact,
+    Factors,
+    as_balanceable,
+    evenly,
+    factorize,
+    hankel_values,
+    powers_vanish,
+)
+from ..core import AbstractSystem
+from ..families import LinearSystem, Model, exact_form
 from ._restrict import restrict, restricted_transition
 from ._result import Coordinates, Reduction
 from ._subspaces import balanced_subspaces

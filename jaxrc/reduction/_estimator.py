@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..readouts import AbstractEstimator, Ridge, RidgeCV, as_estimator
-from ..readouts._loss import as_loss
-from ..systems import AbstractSystem, LinearReadout, Model, Parallel, VolterraKernel
+from ..core import AbstractSystem, LinearReadout
+from ..families import Model, Parallel, VolterraKernel
+from ..readouts import AbstractEstimator, Ridge, RidgeCV, as_estimator, as_loss
 from ._trial import Trial
 
 _FOLDS = 5

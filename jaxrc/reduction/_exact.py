@@ -2,7 +2,7 @@
 
 import functools
 
-from ..systems import Model
+from ..families import Model
 from ._canonical import Balanced, truncate
 from ._goal import Goal
 from ._result import Choice

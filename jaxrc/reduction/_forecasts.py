@@ -9,10 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._status import Status
+from ..core import AbstractSystem, State, check_one_step, settle_state
+from ..families import Model
 from ..metrics import valid_time
-from ..systems import AbstractSystem, Model, State
-from ..systems._scan import settle_state
-from ..training._closed_loop import check_one_step
 from ._goal import Score
 from ._rows import Rows, outputs_of
 

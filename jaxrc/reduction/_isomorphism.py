@@ -10,20 +10,10 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from .._checks import as_scalar, as_weights, is_traced, require_host
-from ..analysis._factors import evenly, factorize, hankel_values
-from ..analysis._morphisms import check_channels
-from ..analysis._view import as_linear
-from ..operators._dense import matmul
-from ..systems import (
-    AbstractSystem,
-    LinearSystem,
-    Model,
-    StateAffine,
-    assemble,
-    assemble_linear,
-    check_system,
-    system_dtype,
-)
+from ..analysis import as_linear, check_channels, evenly, factorize, hankel_values
+from ..core import AbstractSystem, assemble, check_system, system_dtype
+from ..families import LinearSystem, Model, StateAffine, assemble_linear
+from ..linalg import matmul
 from ._projected import ProjectedSystem
 
 

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..operators import Dense
-from ..operators._matrix import as_dense
-from ..systems import ESN, assemble_esn
+from ..families import ESN, assemble_esn
+from ..linalg import Dense, as_dense
 from ._basis import Basis, Frame
 from ._output_layer import OutputRegression
 from ._polish import PENALTY, Matrix, activate, polish, solve_layer

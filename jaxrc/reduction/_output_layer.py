@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..systems._esn import Activation
+from ..families import Activation
 from ._polish import Matrix, activate
 
 _MOST_ROWS, _MOST_CHOICES, _MOST_WEIGHTS = 3072, 1024, 1024

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..systems._esn import Activation
+from ..families import Activation
 
 Matrix = Float[np.ndarray, "rows columns"]
 

@@ -3,9 +3,8 @@
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from ..operators._dense import matmul
-from ..systems import AbstractSystem
-from ..systems._wrapper import AbstractWrapper
+from ..core import AbstractSystem, AbstractWrapper
+from ..linalg import matmul
 
 
 class ProjectedSystem(AbstractWrapper):

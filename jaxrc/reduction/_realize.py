@@ -9,10 +9,8 @@ from jaxtyping import Array, Float
 
 from .._checks import as_dtype, as_real, as_size, as_weights, require_host
 from .._memory import require_memory
-from ..operators import Shift
-from ..operators._dense import matmul
-from ..systems import LinearSystem, assemble_linear
-from ..systems._linear import Reads, as_reads
+from ..families import LinearSystem, Reads, as_reads, assemble_linear
+from ..linalg import Shift, matmul
 from ._subspaces import balanced_subspaces
 
 Response = Float[Array, "length outputs inputs"]

@@ -13,13 +13,11 @@ from tqdm import tqdm
 from .._checks import as_key, as_nonnegative, as_size, require_host
 from .._memory import require_memory
 from .._status import Status
-from ..analysis._runs import reservoir_of
-from ..analysis._view import is_exact
+from ..analysis import is_exact, reservoir_of
+from ..core import AbstractSystem, LinearReadout, Scaling, check_closable, system_dtype
+from ..families import ESN, Model, check_working
 from ..readouts import AbstractEstimator, Ridge
-from ..systems import ESN, AbstractSystem, LinearReadout, Model, Scaling, system_dtype
-from ..systems._model import check_working
 from ..training import report
-from ..training._closed_loop import check_closable
 from ._balance import require_room
 from ._basis import Basis
 from ._canonical import balance_fully

@@ -5,16 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ..operators._dense import matmul
-from ..operators._matrix import wrap
-from ..systems import (
-    AbstractSystem,
-    LinearReadout,
-    Model,
-    StateAffine,
-    assemble,
-    assemble_linear,
-)
+from ..core import AbstractSystem, LinearReadout, assemble
+from ..families import Model, StateAffine, assemble_linear
+from ..linalg import matmul, wrap
 
 Basis = Float[Array, "states kept"]
 

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int
 
 from .._checks import as_real
 from .._text import outline, status_name
-from ..operators._dense import matmul
-from ..systems import AbstractSystem, State
+from ..core import AbstractSystem, State
+from ..linalg import matmul
 
 
 class Coordinates(NamedTuple):

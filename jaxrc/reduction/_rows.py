@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._checks import as_series, as_washout, shape_series, warn_if_unresolved
-from ..systems import AbstractSystem, Model, scan, system_dtype
-from ..systems._base import as_inputs
-from ..training._validation import as_held_share
+from ..core import AbstractSystem, as_inputs, as_share, scan, system_dtype
+from ..families import Model
 
 
 class Rows(NamedTuple):
@@ -55,7 +54,7 @@ def split_rows(
             )
         parts.append(as_part("validation[0]", validation[0], "validation[1]", validation[1]))
     else:
-        held = round(as_held_share(validation) * split)
+        held = round(as_share(validation) * split)
         if held < 2 or split - held < washout + 2:
             raise ValueError(
                 f"Of the {split} rows of `inputs`, `washout` takes {washout} and `validation` "

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ..systems import AbstractSystem
+from ..core import AbstractSystem
 from ._basis import Basis
 from ._goal import Goal
 from ._neurons import NetworkBuilder

@@ -2,7 +2,7 @@
 
 import math
 
-from ..systems import ESN
+from ..families import ESN
 from ._search import Candidate, Search
 
 # A task that needs more neurons than this for each state wants precision, which neurons that

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..operators._dense import matmul
+from ..linalg import matmul
 
 
 def _directions(reach: Array, observe: Array) -> tuple[Array, Array, Array]:

@@ -9,14 +9,12 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from .._status import Status
+from ..core import AbstractSystem, Dataset, FitOptions, LinearReadout, Scaling, deviation
+from ..families import Identity, Model, Parallel
+from ..linalg import matmul
 from ..metrics import nrmse
-from ..operators._dense import matmul
 from ..readouts import AbstractEstimator, ConstrainedLeastSquares
-from ..systems import AbstractSystem, Identity, LinearReadout, Model, Parallel, Scaling
-from ..systems._lesson import Lesson
-from ..training import regress
-from ..training._closed_loop import deviation
-from ..training._fit import solve_lesson
+from ..training import fit_readout, regress
 from ._forecasts import Forecasts
 from ._goal import Score
 from ._result import Choice, Coordinates
@@ -124,12 +122,14 @@ class Trial(NamedTuple):
         targets = jnp.asarray(np.where(used[:, None], self.rows.targets[: len(used)], 0))
         weight = jnp.asarray(used.astype(targets.dtype))
         if not isinstance(self.readout, Parallel):
-            return regress(reservoir, inputs, targets, weight, self.estimator, self.key)
+            return regress(reservoir, Dataset(inputs, targets, weight), self.estimator, self.key)
         # Each group's readout sees its own part of the outputs, as in `fit`.
         groups, shared = self.readout.groups, self.readout.shared
         parts = Parallel(Identity(self.features // groups), groups, overlap=0, shared=shared)
-        lesson = Lesson(jnp.asarray(outputs_of(reservoir, inputs)), targets, weight, None, self.key)
-        return parts._teach(lesson, functools.partial(solve_lesson, self.estimator))[1:]
+        data = Dataset(outputs_of(reservoir, inputs), targets, weight)
+        return parts._prepare(
+            data, FitOptions(self.key), functools.partial(fit_readout, self.estimator)
+        )[1:]
 
 
 def _identity(size: int, dtype: np.dtype) -> Scaling:

@@ -14,7 +14,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import as_dtype
-from ..systems import ESN, Model, assemble
+from ..core import assemble
+from ..families import ESN, Model
 
 FLOATS = [np.float64, np.float32]
 _ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus", "identity")

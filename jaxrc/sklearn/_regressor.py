@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ..families import Model
 from ..readouts import Ridge
-from ..systems import Model
 from ..training import fit
 from ._base import FLOATS, ESNEstimator
 

@@ -8,8 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from ..training._classify import bare_model, unlabelled
-from ..training._sequences import as_sequences
+from ..training import as_sequences, bare_model, unlabelled
 from ._base import FLOATS, ESNEstimator, as_result, starting_at
 
 

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._atomic import atomic_write
-from ..systems import AbstractSystem
-from ..training._classifier import Classifier
+from ..core import AbstractSystem
+from ..training import Classifier
 from ._description import describe, oldest_version, rebuild
 from ._entries import Entries
 from ._errors import Unavailable

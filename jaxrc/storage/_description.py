@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._checks import is_traced
-from ..systems import Model
+from ..families import Model
 from ._entries import NUMERIC_KINDS
 from ._errors import Unavailable
 from ._registry import RESERVED_PREFIX, find_name, find_object, is_named_tuple

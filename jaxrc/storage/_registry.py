@@ -10,11 +10,8 @@ import jax.numpy as jnp
 
 from .._status import Status
 from ..barron import Functional
-from ..operators import Banded, BlockDiagonal, Cycle, Dense, Diagonal, FixedDegree, Shift
-from ..operators._base import Transposed
-from ..reduction import ProjectedSystem
-from ..sweeps import Ensemble
-from ..systems import (
+from ..core import LinearReadout, ModuleReadout, Scaling
+from ..families import (
     ES2N,
     ESN,
     NVAR,
@@ -26,19 +23,19 @@ from ..systems import (
     DiagonalReservoir,
     Feedback,
     Identity,
-    LinearReadout,
     LinearSystem,
     Model,
-    ModuleReadout,
     Noisy,
     Parallel,
     RandomFeatures,
-    Scaling,
     SigSAS,
     Squares,
     StateAffine,
     VolterraKernel,
 )
+from ..linalg import Banded, BlockDiagonal, Cycle, Dense, Diagonal, FixedDegree, Shift, Transposed
+from ..reduction import ProjectedSystem
+from ..search import Ensemble
 from ..training import Classifier, ModelSpace
 
 T = TypeVar("T", bound=Callable[..., Any])

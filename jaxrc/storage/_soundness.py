@@ -7,9 +7,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from ..operators import FixedDegree
-from ..systems import AbstractSystem, Model, scan, system_dtype
-from ..training._classifier import Classifier
+from ..core import AbstractSystem, scan, system_dtype
+from ..families import Model
+from ..linalg import FixedDegree
+from ..training import Classifier
 from ._description import depth, parts
 from ._stand_ins import with_stand_ins
 from ._static import check_names, check_static

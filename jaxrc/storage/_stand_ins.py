@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..systems import NVAR, ContinuousESN, Parallel, Squares
-from ..systems._base import assemble
+from ..core import assemble
+from ..families import NVAR, ContinuousESN, Parallel, Squares
 
 
 class _NVAR(NVAR):

@@ -12,8 +12,8 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from ..operators._base import Transposed
-from ..systems import NVAR, DelayLine, Model, Parallel, SigSAS, StateAffine
+from ..families import NVAR, DelayLine, Model, Parallel, SigSAS, StateAffine
+from ..linalg import Transposed
 from ._description import NAME_FIELDS
 from ._errors import require_room
 from ._registry import is_built_in

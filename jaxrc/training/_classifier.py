@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from .._checks import is_traced, require_host
 from .._text import count, outline
-from ..systems import AbstractSystem, Model, system_dtype
-from ..systems._model import check_working
+from ..core import AbstractSystem, check_inputs, step_lanes, system_dtype
+from ..families import Model, check_working
 from . import _calibration
 from ._labels import as_array, as_labels
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
@@ -112,7 +112,7 @@ class Classifier(eqx.Module):
         sequences = as_sequences(inputs, self.model.input_size, system_dtype(self.model))
         if (summary := self._summary) is not None:
             sequences.require_steps(self.washout, summary._least)
-        self.model._warn_beyond_bound(sequences.rows)
+        check_inputs(self.model, sequences.rows)
         return sequences
 
     def _evaluate(self, sequences: Sequences) -> tuple[Any, Any]:
@@ -164,7 +164,7 @@ def layout_for(
 
 def read(readout: AbstractSystem, features: Float[Array, "rows size"]) -> Float[Array, "rows out"]:
     """A readout's outputs for each row."""
-    return readout._step_lanes((), features.T)[1].T
+    return step_lanes(readout, (), features.T)[1].T
 
 
 @eqx.filter_jit

@@ -11,13 +11,22 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size, is_traced
 from .._memory import require_memory
+from .._padding import to_device
 from .._status import Status, has_failed
+from ..core import (
+    AbstractSystem,
+    Dataset,
+    Scaling,
+    check_inputs,
+    check_system,
+    has_fit_hook,
+    system_dtype,
+)
+from ..families import Model, VolterraKernel
 from ..readouts import AbstractEstimator, Ridge, as_estimator
-from ..systems import AbstractSystem, Model, Scaling, VolterraKernel, check_system, system_dtype
-from ..systems._base import teaches
 from ._calibration import FOLDS, fold_of, interleaving, temperature
 from ._classifier import Classifier, layout_for, read
-from ._fit import fit, mark_fault, prepare_rows, report
+from ._fit import data_fault, fit, mark_fault, report, scale_inputs
 from ._labels import Labels, as_labels
 from ._regress import regress
 from ._representations import (
@@ -29,7 +38,6 @@ from ._representations import (
     summarise,
 )
 from ._sequences import Layout, Sequences, as_sequences
-from ._series import Timeline
 
 Fitted = tuple[Model, AbstractSystem | None, Float[Array, ""], Int[Array, ""]]
 """A classifier's model, readout and temperature, and a status."""
@@ -124,29 +132,29 @@ def as_examples(
 
 def require_plain(name: str, reservoir: AbstractSystem) -> None:
     """Raise if the system has its own way of being fitted, which only steps go through."""
-    if teaches(reservoir):
+    if has_fit_hook(reservoir):
         raise ValueError(
             f"`{name}` is a {type(reservoir).__name__}, which changes how single steps are fitted "
             'and means nothing for whole sequences; leave it out, or pass representation="steps".'
         )
 
 
-def unlabelled(sequences: Sequences) -> Timeline:
+def unlabelled(sequences: Sequences) -> Dataset:
     """The rows from which the scaling is found."""
     rows: Any = sequences.rows
     position: Any = sequences.position
     targets: Any = np.zeros((len(rows), 1), rows.dtype)
-    return Timeline(rows, targets, position)
+    return Dataset(rows, targets, np.ones(len(rows), rows.dtype), position)
 
 
-def bare_model(reservoir: AbstractSystem, rows: Timeline, standardize: bool) -> Model:
+def bare_model(reservoir: AbstractSystem, rows: Dataset, standardize: bool) -> Model:
     """A model whose outputs are the reservoir's own, with any fault in the rows as its status."""
-    scaling, (scaled, *_), fault = prepare_rows(reservoir, rows, 0, standardize)
-    reservoir._warn_beyond_bound(scaled)
+    scaling, (scaled, *_) = scale_inputs(reservoir, rows, standardize)
+    check_inputs(reservoir, scaled)
     if isinstance(reservoir, VolterraKernel):
         reservoir = reservoir._anchored(scaled, jnp.asarray(rows.position) == 0)
     zeros = jnp.zeros(reservoir.output_size, scaled.dtype)
-    return Model(scaling, reservoir, Scaling(zeros, zeros + 1), fault)
+    return Model(scaling, reservoir, Scaling(zeros, zeros + 1), to_device(data_fault(rows)))
 
 
 def represent(
@@ -190,7 +198,7 @@ def _fit_sequences(
         x, y, folds = _pick((x, y, folds), interleaving(y))
 
     def fit_without(fold: Any) -> tuple[AbstractSystem, Array]:
-        return regress(None, x, y, _weight(y, folds, fold), estimator, key)
+        return regress(None, Dataset(x, y, _weight(y, folds, fold)), estimator, key)
 
     def try_without(fold: Any) -> tuple[Array, Array]:
         readout, status = fit_without(fold)

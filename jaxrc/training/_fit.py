@@ -14,16 +14,28 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from .._checks import USE_FLOAT64, as_key, as_size, is_traced, require_host
 from .._devices import as_mesh, require_same
+from .._padding import namespace
+from .._programs import program
 from .._status import Status
-from ..readouts import AbstractEstimator, Ridge, as_estimator
-from ..readouts._loss import as_loss, warn_if_blunt
-from ..systems import AbstractSystem, Model, Scaling, VolterraKernel, check_system, system_dtype
-from ..systems._lesson import Lesson, Taught
-from ..systems._static import standard_scaling
+from ..core import (
+    AbstractSystem,
+    Dataset,
+    FitOptions,
+    FitResult,
+    Scaling,
+    as_dataset,
+    as_scaling,
+    check_inputs,
+    check_system,
+    standard_moments,
+    system_dtype,
+    traits,
+)
+from ..families import Model, VolterraKernel
+from ..readouts import AbstractEstimator, Ridge, as_estimator, as_loss, warn_if_blunt
 from ._kernel import regress_on_kernel
 from ._regress import regress
 from ._segments import Segments
-from ._series import Timeline, as_timeline
 
 _ADVICE = {
     Status.NO_ROWS: (
@@ -74,29 +86,35 @@ def fit(
     Returns:
         The model. A direct call raises if the fit fails. Under `jit` or `vmap` it cannot: the
         model's `status` names the fault and its readout holds NaN.
+
+    Examples:
+        >>> import jax, numpy as np, jaxrc
+        >>> wave = np.sin(0.3 * np.arange(300))
+        >>> reservoir = jaxrc.ESN(1, 50, key=jax.random.key(0))
+        >>> model = jaxrc.fit(reservoir, wave[:-1], wave[1:], washout=50, readout=jaxrc.Ridge(1e-2))
+        >>> bool(jaxrc.metrics.nrmse(model(wave[:-1])[50:], wave[51:]) < 0.01)
+        True
     """
     check_system("reservoir", reservoir)
     estimator = Ridge() if readout is None else as_estimator(readout)
     mesh, key = None if devices is None else as_mesh(devices), as_key(key)
     dtype, washout = system_dtype(reservoir), as_size("washout", washout, 0)
-    timeline = as_timeline(inputs, targets, reservoir.input_size, washout, dtype)
+    data = as_dataset(inputs, targets, reservoir.input_size, washout, dtype)
     loss = getattr(estimator, "loss", None)
-    warn_if_blunt(loss, timeline.targets)
+    warn_if_blunt(loss, data.targets)
 
-    scaling, problem, fault = prepare_rows(reservoir, timeline, washout, bool(standardize))
-    reservoir._warn_beyond_bound(problem[0])
-    logits = loss is as_loss("logistic")
-    lesson = Lesson(*problem, timeline.position, key, timeline.targets, bool(standardize), logits)
+    scaling, scaled = scale_inputs(reservoir, data, bool(standardize))
+    check_inputs(reservoir, scaled.inputs)
+    options = FitOptions(key, bool(standardize), loss is as_loss("logistic"))
     if mesh is None:
-        reservoir, fitted, status = reservoir._teach(
-            lesson, functools.partial(solve_lesson, estimator)
-        )
+        solve = functools.partial(fit_readout, estimator)
+        reservoir, fitted, status = reservoir._prepare(scaled, options, solve)
     else:
-        require_host("fit(..., devices=...)", "`devices=None`", reservoir, lesson, estimator)
+        require_host("fit(..., devices=...)", "`devices=None`", reservoir, data, key, estimator)
         require_same(
             mesh,
-            inputs=(timeline.inputs, timeline.position),
-            targets=timeline.targets,
+            inputs=(data.inputs, data.position),
+            targets=data.targets,
             reservoir=reservoir,
             readout=estimator,
             washout=washout,
@@ -104,27 +122,28 @@ def fit(
             key=key,
         )
         sharing = mesh if _can_share(mesh, reservoir, estimator) else None
-        solve = functools.partial(solve_lesson, estimator, mesh=sharing)
+        solve = functools.partial(fit_readout, estimator, mesh=sharing)
         with jax.default_device(mesh.local_devices[0]):
-            reservoir, fitted, status = reservoir._teach(lesson, solve)
-    fitted, status = mark_fault(fitted, status, fault)
-    if not is_traced(status):
+            reservoir, fitted, status = reservoir._prepare(scaled, options, solve)
+    if is_traced(status):
+        fitted, status = mark_fault(fitted, status, data_fault(data))
+    else:
         report(Status(int(status)), estimator)
     return Model(scaling, reservoir, fitted, status)
 
 
-def solve_lesson(
-    estimator: AbstractEstimator, system: AbstractSystem, lesson: Lesson, mesh: Mesh | None = None
-) -> Taught:
+def fit_readout(
+    estimator: AbstractEstimator,
+    system: AbstractSystem,
+    data: Dataset,
+    key: PRNGKeyArray,
+    mesh: Mesh | None = None,
+) -> FitResult:
     """Fit one readout to an ordinary system. With its estimator given, this is a `Solve`."""
-    inputs, targets, weight, position, key, *_ = lesson
-    arguments = inputs, targets, weight, estimator, key, position
     if isinstance(system, VolterraKernel):
-        return Taught(*regress_on_kernel(system, *arguments))
-    shared = (
-        None if mesh is None else Segments(mesh, system, inputs, targets, weight, position, key)
-    )
-    return Taught(system, *regress(system, *arguments, shared=shared))
+        return FitResult(*regress_on_kernel(system, data, estimator, key))
+    shared = None if mesh is None else Segments(mesh, system, data, key)
+    return FitResult(system, *regress(system, data, estimator, key, shared))
 
 
 def _can_share(mesh: Mesh, reservoir: AbstractSystem, estimator: AbstractEstimator) -> bool:
@@ -147,44 +166,32 @@ def _can_share(mesh: Mesh, reservoir: AbstractSystem, estimator: AbstractEstimat
     return False
 
 
-def prepare_rows(
-    reservoir: AbstractSystem, timeline: Timeline, washout: int, standardize: bool
-) -> tuple[Scaling, tuple[Array, Array, Array], Int[Array, ""]]:
-    """The scaling; scaled inputs, targets and row weights; and any fault in the data."""
-    bound, raw = getattr(reservoir, "input_bound", None), reservoir._raw_channels()
-    groups = reservoir._groups()
-    alike = groups.number if groups.shared else 1
-    return _prepare(timeline, jnp.asarray(washout), standardize, bound, raw, alike)
-
-
-@eqx.filter_jit
-def _prepare(
-    timeline: Timeline,
-    washout: Int[Array, ""],
-    standardize: bool,
-    bound: float | None,
-    raw: tuple[int, ...],
-    alike: int,
-) -> tuple[Scaling, tuple[Array, Array, Array], Int[Array, ""]]:
-    inputs, targets, index = timeline
-    fault = jnp.where(jnp.isinf(targets).any(), Status.INFINITE_TARGETS, Status.SUCCESS)
-    fault = jnp.where(jnp.isfinite(inputs).all(), fault, Status.NONFINITE_INPUTS)
-    index = jnp.arange(len(inputs)) if index is None else index
-    used = (index >= washout) & ~jnp.isnan(targets).any(1)
-    unscaled = Scaling(jnp.zeros_like(inputs[0]), jnp.ones_like(inputs[0]))
-    scaling = unscaled
+def scale_inputs(
+    reservoir: AbstractSystem, data: Dataset, standardize: bool
+) -> tuple[Scaling, Dataset]:
+    """The scaling that a model of `reservoir` gets from these rows, and the rows after it."""
+    known, (rows, channels) = traits(reservoir), data.inputs.shape
+    shift, scale = np.zeros(channels), np.ones(channels)
     if standardize:
         # Groups that share a readout must be scaled alike, so their rows are pooled.
-        pooled = standard_scaling(inputs.reshape(alike * len(inputs), -1), bound)
-        scaling = jax.tree.map(lambda a: jnp.tile(a, alike), pooled)
-    if raw:
-        kept = np.isin(np.arange(inputs.shape[1]), raw)
-        scaling = jax.tree.map(lambda a, b: jnp.where(kept, a, b), unscaled, scaling)
-    inputs = scaling.step((), inputs.T)[1].T
-    return scaling, (inputs, jnp.where(used[:, None], targets, 0), used.astype(inputs.dtype)), fault
+        alike = known.groups.number if known.groups.shared else 1
+        bound = getattr(reservoir, "input_bound", None)
+        moments = standard_moments(data.inputs.reshape(alike * rows, -1), bound)
+        xp, raw = namespace(moments), np.isin(np.arange(channels), known.raw_channels)
+        shift, scale = (xp.where(raw, i, xp.tile(a, alike)) for i, a in enumerate(moments))
+    scaling = as_scaling(shift, scale, data.inputs.dtype)
+    return scaling, data._replace(inputs=scaling.apply(data.inputs))
 
 
-@eqx.filter_jit
+def data_fault(data: Dataset) -> Int[Any, ""]:
+    """The status for a value that a direct call would have refused."""
+    xp = namespace(data)
+    infinite = data.targets is not None and xp.isinf(data.targets).any()
+    fault = xp.where(infinite, Status.INFINITE_TARGETS, Status.SUCCESS)
+    return xp.where(xp.isfinite(data.inputs).all(), fault, Status.NONFINITE_INPUTS).astype(np.int32)
+
+
+@program
 def mark_fault(
     readout: AbstractSystem, status: Array, fault: Array
 ) -> tuple[AbstractSystem, Array]:

@@ -2,75 +2,105 @@
 
 from typing import Any
 
-import equinox as eqx
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from .._checks import as_size
 from .._memory import require_memory
-from ..systems import AbstractSystem, State, check_system, drive, system_dtype
-from ..systems._derivatives import batch_first, with_derivatives
-from ._closed_loop import as_loop, check_closable
+from .._padding import namespace, to_device
+from .._programs import program
+from ..core import (
+    AbstractSystem,
+    Dataset,
+    as_batch,
+    as_loop,
+    batch_first,
+    check_closable,
+    check_system,
+    forecast_after,
+    forecasts,
+    is_listed,
+    positions_in,
+    system_dtype,
+    with_derivatives,
+)
 from ._fused import check_fusable, forecast_in_kernel
 
-
-class _ClosedLoop(AbstractSystem):
-    """A model fed its own last output. Its state is the model's, and that output."""
-
-    model: AbstractSystem
-
-    @property
-    def input_size(self) -> int:
-        return self.model.input_size - self.model.output_size
-
-    @property
-    def output_size(self) -> int:
-        return self.model.output_size
-
-    def init_state(self) -> State:
-        return self.model.init_state(), jnp.zeros(self.output_size, system_dtype(self.model))
-
-    def step(self, state: State, u: Float[Array, " known"]) -> tuple[State, Array]:
-        state = self.model.step(state[0], jnp.concatenate([state[1], u]))
-        return state, state[1]
+Series = Float[Array, "steps outputs"]
 
 
 def forecast(
     model: AbstractSystem, history: Any, steps: int, *, known: Any = None, fused: bool = False
-) -> Float[Array, "steps outputs"]:
+) -> Any:
     """Continue a series by feeding a one-step forecaster its own outputs.
 
     Args:
         model: A system whose inputs are its outputs, followed by any known channels.
         history: `(time, input_size)`, the past of both. It drives the model from its initial state.
+            Several histories come as a stack `(batch, time, input_size)`, or as a list of arrays of
+            any lengths.
         steps: How many rows to forecast. Row 0 follows the last row of `history`.
         known: `(steps, input_size - output_size)`, the future of the known channels. Its row k
-            belongs to the same instant as output row k, and the two produce row k + 1.
+            belongs to the same instant as output row k, and the two produce row k + 1. Several
+            histories need a stack or a list, with one for each.
         fused: Run the history and the forecast inside a kernel of our own, which spares a GPU its
             launches for each step. It takes a small fitted ESN, full or reduced, with a linear
             readout. A CPU only interprets the kernel. Derivatives come from the ordinary scan.
+
+    Returns:
+        `(steps, output_size)` for one history, `(batch, steps, output_size)` for a stack, and a
+        list of `(steps, output_size)` arrays for a list.
+
+    Examples:
+        >>> import jax, numpy as np, jaxrc
+        >>> wave = np.sin(0.3 * np.arange(300))
+        >>> reservoir = jaxrc.ESN(1, 50, key=jax.random.key(0))
+        >>> model = jaxrc.fit(reservoir, wave[:-1], wave[1:], washout=50, readout=jaxrc.Ridge(1e-2))
+        >>> jaxrc.forecast(model, wave, 20).shape
+        (20, 1)
+        >>> [future.shape for future in jaxrc.forecast(model, [wave[:100], wave[:250]], 5)]
+        [(5, 1), (5, 1)]
     """
     check_system("model", model)
     if fused:
         check_fusable(model)
     check_closable(model)
     steps = as_size("steps", steps)
+    listed = is_listed("history", history) and not _is_list_of_rows(model, history)
+    histories = as_batch("history", history) if listed or getattr(history, "ndim", 0) == 3 else None
+    count = 1 if histories is None else len(histories)
     require_memory(
-        2 * steps * model.output_size * system_dtype(model).itemsize,
+        2 * steps * count * model.output_size * system_dtype(model).itemsize,
         f"A forecast of {steps:,} steps",
         "lower `steps`",
     )
-    return (_fused_forecast if fused else _forecast)(model, *as_loop(model, history, steps, known))
+    if histories is None:
+        loop = as_loop(model, history, steps, known)
+        return _fused(model, *loop) if fused else to_device(forecast_after(model, *loop))
+
+    futures = [None] * len(histories) if known is None else as_batch("known", known)
+    if len(futures) != len(histories):
+        raise ValueError(
+            f"`history` holds {len(histories)} series and `known` {len(futures)}, expected as "
+            "many. A stack is (batch, steps, channels), and a ragged batch is a list of arrays."
+        )
+    loops = [as_loop(model, histories[i], steps, futures[i], f"[{i}]") for i in range(len(futures))]
+    xp = namespace(model, loops)
+    if fused:
+        result = xp.stack([xp.asarray(_fused(model, *loop)) for loop in loops])
+    else:
+        pasts, futures = zip(*loops, strict=True)
+        lengths = np.array([len(past) for past in pasts])
+        data = Dataset(xp.concatenate(pasts), position=positions_in(lengths))
+        result = forecasts(model, data, np.cumsum(lengths) - 1, xp.stack(futures))
+    return [to_device(own) for own in result] if listed else to_device(result)
 
 
-@eqx.filter_jit
-def _forecast(model: AbstractSystem, history: Array, known: Array) -> Array:
-    state, outputs = drive(model, model.init_state(), history)
-    # A closed loop does not forget where it started, so cutting it into lanes would be wasted.
-    later = drive(_ClosedLoop(model), (state, outputs[-1]), known, cut=False)[1]
-    return jnp.concatenate([outputs[-1:], later[:-1]])
+def _is_list_of_rows(model: AbstractSystem, history: Any) -> bool:
+    """Whether a list of arrays is the rows of one history."""
+    return all(np.shape(row) == (model.input_size,) for row in history)
 
 
-@eqx.filter_jit
-def _fused_forecast(model: AbstractSystem, history: Array, known: Array) -> Array:
-    return with_derivatives(batch_first(forecast_in_kernel), _forecast)(model, history, known)
+@program
+def _fused(model: AbstractSystem, history: Any, known: Any) -> Series:
+    return with_derivatives(batch_first(forecast_in_kernel), forecast_after)(model, history, known)

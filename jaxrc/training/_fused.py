@@ -8,9 +8,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from .._platform import platform
-from ..operators._dense import matmul
-from ..operators._matrix import as_dense
-from ..systems import ESN, AbstractSystem, LinearReadout, Model, system_dtype
+from ..core import AbstractSystem, LinearReadout, system_dtype
+from ..families import ESN, Model
+from ..linalg import as_dense, matmul
 
 # A GPU holds a matrix in tiles of 64 by 8 entries, over the registers of 128 threads. Within these
 # limits the two matrices take half of a thread's registers.
@@ -73,7 +73,7 @@ def forecast_in_kernel(
     model: Any, history: Float[Array, "time inputs"], known: Float[Array, "steps known"]
 ) -> Float[Array, "steps outputs"]:
     """The forecast of a model that `check_fusable` accepts. Not differentiable."""
-    from ._pallas import Weights, run_kernel  # Only those who ask for it import Pallas.
+    from ..kernels.pallas import Weights, run_kernel
 
     network, scaling, readout = model.reservoir, model.scaling, model.readout
     (neurons, states), outputs, B = _padded_shape(network), model.output_size, as_dense(network.B)

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from ..operators import AbstractOperator
-from ..systems import ESN, AbstractSystem, Model
+from ..core import AbstractSystem, traits
+from ..families import ESN, Model
+from ..linalg import AbstractOperator
 
 # A leak of zero would stop the network for good.
 _LEAST_LEAK = 1e-4
@@ -35,7 +36,7 @@ def split(model: AbstractSystem, trainable: Callable[[Any], Any] | None) -> tupl
     # A stand-in for each leaf tells apart two leaves that are the same array.
     marks = jax.tree.map(lambda _: object(), model)
     if trainable is None:
-        chosen = _leaves(marks) - _leaves([_settings(s) for s in _parts(marks, AbstractSystem)])
+        chosen = _leaves(marks) - _leaves(_settings(model, marks))
     elif callable(trainable) and not isinstance(trainable, eqx.Module):
         chosen = _leaves(trainable(marks))
     else:
@@ -71,19 +72,22 @@ def keep_valid(parameters: PyTree) -> PyTree:
 
 
 def _close_loops(tree: PyTree) -> PyTree:
-    """`tree`, with the reservoir of every model in it hearing that model's readout."""
+    """`tree`, with the reservoir of every model in it fed by that model's readout."""
 
     def close(model: Any) -> Any:
         if type(model) is not Model:
             return model
-        reservoir = _close_loops(model.reservoir)._hearing(model.readout)
-        return model._around(reservoir)
+        reservoir = _close_loops(model.reservoir)
+        with_readout = traits(reservoir).with_readout
+        return model._around(reservoir if with_readout is None else with_readout(model.readout))
 
     return jax.tree.map(close, tree, is_leaf=lambda x: type(x) is Model)
 
 
-def _settings(system: AbstractSystem) -> list[Any]:
-    return [getattr(system, name) for name in system._settings]
+def _settings(model: AbstractSystem, marks: PyTree) -> list[Any]:
+    """The marks of the fields that are settings, in every system of `model`."""
+    pairs = zip(_parts(model, AbstractSystem), _parts(marks, AbstractSystem), strict=True)
+    return [getattr(marked, name) for system, marked in pairs for name in traits(system).settings]
 
 
 def _leaves(tree: PyTree) -> set[Any]:

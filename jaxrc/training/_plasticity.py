@@ -5,19 +5,28 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._checks import as_positive, as_scalar, as_size, is_traced
 from .._status import Status
-from ..operators import Banded, BlockDiagonal, Cycle, Dense, Diagonal, FixedDegree, Shift
-from ..operators._build import for_platform, times
-from ..operators._matrix import Matrix, as_dense, wrap
-from ..systems import ESN, assemble_esn, check_system
-from ..systems._scan import checkpointed_scan
-from ._fit import prepare_rows
-from ._series import as_batch, as_timeline
+from ..core import as_unlabelled, check_system, checkpointed_scan
+from ..families import ESN, assemble_esn
+from ..linalg import (
+    Banded,
+    BlockDiagonal,
+    Cycle,
+    Dense,
+    Diagonal,
+    FixedDegree,
+    Matrix,
+    Shift,
+    as_dense,
+    for_platform,
+    times,
+    wrap,
+)
+from ._fit import data_fault, scale_inputs
 
 
 def intrinsic_plasticity(
@@ -58,16 +67,13 @@ def intrinsic_plasticity(
     dtype, washout = network.bias.dtype, as_size("washout", washout, 0)
     target = _as_target(network, mean, deviation)
     rate, epochs = as_positive("learning_rate", learning_rate, dtype), as_size("epochs", epochs)
-    batch = as_batch("inputs", inputs)
-    if isinstance(batch, list):
-        blank = [np.zeros((*series.shape[:1], 1)) for series in batch]
-    else:
-        blank = np.zeros((*batch.shape[:2], 1))
-    timeline = as_timeline(inputs, blank, network.input_size, washout, dtype)
-    _, (scaled, _, weight), fault = prepare_rows(network, timeline, washout, bool(standardize))
-    position = np.arange(len(scaled)) if timeline.position is None else timeline.position
-    rows = scaled, rate * weight, position == 0
-    adapted, sound = _adapt(network, rows, target, epochs, fault == Status.SUCCESS)
+    data = as_unlabelled("inputs", inputs, network.input_size, washout, dtype)
+    rows = (
+        scale_inputs(network, data, bool(standardize))[1].inputs,
+        rate * data.weight,
+        data.positions == 0,
+    )
+    adapted, sound = _adapt(network, rows, target, epochs, data_fault(data) == Status.SUCCESS)
     if not is_traced(sound) and not sound:
         raise ValueError(
             f"Intrinsic plasticity diverged at a `learning_rate` of {float(rate):g}: a gain fell "

@@ -1,152 +1,154 @@
-"""The streaming core of `fit`: run the reservoir block by block, and feed an estimator."""
+"""From a rollout to a readout: accumulate an estimator's statistics, then solve."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from equinox.internal import unvmap_any
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from .._checks import is_traced
+from .._padding import namespace
+from .._programs import program
 from .._status import Status
+from ..core import (
+    AbstractSystem,
+    Chunk,
+    Dataset,
+    interleave,
+    rollout,
+    rounding_gain,
+    run_outputs,
+)
 from ..readouts import AbstractEstimator
-from ..systems import AbstractSystem, State, drive
-from ..systems._lanes import interleave, lane_count
-from ..systems._scan import settle_state
-from ._programs import jit_recent
-from ._series import Restarting, with_restarts
-
-_BLOCK_BYTES = 2**27
-_LONG_BLOCK_BYTES = 2**29
 
 
-class Blocks(NamedTuple):
-    inputs: Float[Array, "blocks rows inputs"]
-    targets: Float[Array, "blocks rows outputs"]
-    weight: Float[Array, "blocks rows"]
-    time: Int[Array, "blocks rows"]
+class Statistics(NamedTuple):
+    """What an estimator has gathered from a run."""
+
+    sums: Any
+    finite: Bool[Array, ""]
+    """Whether every used row was."""
+    rounding: Any
+    """The reservoir's `rounding_gain`."""
 
 
 def regress(
     reservoir: AbstractSystem | None,
-    inputs: Float[Array, "rows inputs"],
-    targets: Float[Array, "rows outputs"],
-    weight: Float[Array, " rows"],
+    data: Dataset,
     estimator: AbstractEstimator,
     key: PRNGKeyArray,
-    position: Int[Array, " rows"] | None = None,
     shared: Callable[[AbstractEstimator], Any] | None = None,
 ) -> tuple[AbstractSystem, Int[Array, ""]]:
     """A readout from the reservoir's outputs to the targets, and a status. No value is checked.
 
-    Without a reservoir, `inputs` are the features themselves.
-    `position` is each row's position in its series, where several are laid end to end.
+    Without a reservoir, the inputs are the features themselves.
     `shared` makes a pass over the same rows on several devices, for estimators that merge.
     """
-    features = inputs.shape[1] if reservoir is None else reservoir.output_size
-    estimator.check(features, targets.shape[1], len(targets), targets.dtype)
-    problem = (reservoir, inputs, targets, weight, position, key)
+    features = _features(reservoir, data)
+    estimator.check(features, data.targets.shape[1], len(data.targets), data.targets.dtype)
 
-    def stream(e: AbstractEstimator) -> Any:
-        return shared(e) if shared is not None and e.merges else stream_rows(e, *problem)
+    def one_pass(e: AbstractEstimator) -> Any:
+        return shared(e) if shared is not None and e.merges else estimate(e, reservoir, data, key)
 
-    estimator = estimator.plan(features, weight, stream)
-    readout, status = stream(estimator)
+    estimator = estimator.plan(features, data.weight, one_pass)
+    readout, status = one_pass(estimator)
     fallback = estimator.fallback()
     if fallback is None:
         return readout, status
     if is_traced(status):
-        return _retry((readout, status), fallback, problem)
+        return _retry((readout, status), fallback, reservoir, data, key)
     # Deciding here spares most fits the fallback's compilation.
-    return stream(fallback) if int(status) == Status.SOLVE_FAILED else (readout, status)
+    return one_pass(fallback) if int(status) == Status.SOLVE_FAILED else (readout, status)
 
 
-@eqx.filter_jit
-def _retry(first: Any, fallback: AbstractEstimator, problem: Any) -> Any:
+@program
+def _retry(first: Any, fallback: AbstractEstimator, *problem: Any) -> Any:
     failed = first[1] == Status.SOLVE_FAILED
 
     def again() -> Any:
-        return jax.tree.map(
-            lambda a, b: jnp.where(failed, a, b), stream_rows(fallback, *problem), first
-        )
+        second = estimate(fallback, *problem)
+        return jax.tree.map(lambda a, b: jnp.where(failed, a, b), second, first)
 
     # One decision for a whole batch, since a batched `cond` would always run both branches.
     return lax.cond(unvmap_any(failed), again, lambda: first)
 
 
-@jit_recent
-def stream_rows(
-    estimator: AbstractEstimator,
-    reservoir: AbstractSystem | None,
-    inputs: Array,
-    targets: Array,
-    weight: Array,
-    position: Array | None,
-    key: PRNGKeyArray,
-) -> tuple[AbstractSystem, Int[Array, ""]]:
+def estimate(
+    estimator: AbstractEstimator, reservoir: AbstractSystem | None, data: Dataset, key: PRNGKeyArray
+) -> tuple[Any, Int[Array, ""]]:
     """One pass over the rows, and what `estimator` finishes with."""
-    (rows, features), dtype, rounding, state = inputs.shape, targets.dtype, 1.0, ()
-    if reservoir is not None:
-        features, rounding = reservoir.output_size, reservoir._rounding_gain()
-        if position is not None:
-            reservoir, inputs = Restarting(reservoir), with_restarts(inputs, position)
-        state = settle_state(reservoir, reservoir.init_state(), inputs[0])
-    blocks, size = (1, rows) if estimator.holds_rows else blocking(rows, features, dtype)
-
-    def in_blocks(a: Array) -> Array:
-        return jnp.concatenate([a, a[: blocks * size - rows]]).reshape(blocks, size, *a.shape[1:])
-
-    weight = jnp.pad(weight.astype(dtype), (0, blocks * size - rows)).reshape(blocks, size)
-    index = in_blocks(jnp.arange(rows, dtype=jnp.int32))
-    data = Blocks(in_blocks(inputs), in_blocks(targets), weight, index)
-    sums = estimator.init(features, targets.shape[1], rows=rows, dtype=dtype, key=key)
-    _, sums, finite = feed(estimator.update, sums, reservoir, state, data, estimator.ordered)
-    readout, status = estimator.finish(sums, rounding)
-    return readout, overall_status(status, finite, jnp.any(weight > 0))
+    statistics = accumulate(estimator, reservoir, data, key)
+    return solve(estimator, statistics, namespace(data.weight).any(data.weight > 0))
 
 
-def blocking(rows: int, features: int, dtype: np.dtype) -> tuple[int, int]:
-    """How many blocks the rows are cut into, and the rows in each."""
-    row_bytes = max(features, 1) * dtype.itemsize
-    # Lanes and products gain from long blocks. Where too few rows fit for that, memory comes first.
-    long = min(4096, _LONG_BLOCK_BYTES // row_bytes)
-    most = max(long if lane_count(long) > 1 else 1, _BLOCK_BYTES // row_bytes)
-    blocks = -(-rows // most)
-    return blocks, -(-rows // blocks)
+def accumulate(
+    estimator: AbstractEstimator, reservoir: AbstractSystem | None, data: Dataset, key: PRNGKeyArray
+) -> Statistics:
+    """The statistics of one run."""
+    shapes = _features(reservoir, data), data.targets.shape[1], np.dtype(data.targets.dtype)
+    empty = _empty(estimator, reservoir, *shapes, key)
+    if not estimator.holds_rows:
+        return rollout(
+            reservoir, data, Partial(add_chunk, estimator), empty, ordered=estimator.ordered
+        )[1]
+    x = data.inputs if reservoir is None else run_outputs(reservoir, data)[1]
+    return _hold(estimator, empty, x, data.targets, data.weight, reservoir is not None)
 
 
-def feed(
-    update: Callable[[Any, Array, Array, Array, Array], Any],
-    sums: Any,
-    reservoir: AbstractSystem | None,
-    state: State,
-    data: Blocks,
-    ordered: bool,
-) -> tuple[State, Any, Bool[Array, ""]]:
-    """The last state, `sums` after each block's `update`, and whether all used rows were finite."""
-    interleaved = reservoir is not None and not ordered
+@program
+def solve(
+    estimator: AbstractEstimator, statistics: Statistics, any_rows: Any = True
+) -> tuple[Any, Int[Array, ""]]:
+    """What `estimator` finishes with, and a status that also covers faults in the rows."""
+    readout, status = estimator.finish(statistics.sums, statistics.rounding)
+    return readout, overall_status(status, statistics.finite, any_rows)
 
-    def consume(carry: Any, block: Blocks) -> tuple[Any, None]:
-        (state, sums, finite), x = carry, block.inputs
-        if reservoir is not None:
-            state, x = drive(reservoir, state, x, interleaved=interleaved)
-        x = x if interleaved else x.T
-        y, w, t = map(interleave if interleaved else jnp.transpose, block[1:])
-        finite &= jnp.all(jnp.isfinite(x) | (w[None] == 0))
-        return (state, update(sums, x.T.astype(y.dtype), y.T, w, t), finite), None
 
-    start = (state, sums, jnp.array(True))
-    if len(data.weight) == 1:
-        return consume(start, Blocks(*(a[0] for a in data)))[0]
-    consume = jax.checkpoint(consume, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
-    return lax.scan(consume, start, data)[0]
+def add_chunk(estimator: AbstractEstimator, statistics: Statistics, chunk: Chunk) -> Statistics:
+    """The statistics after one more chunk of a rollout."""
+    x, y, weight, index = chunk
+    finite = statistics.finite & jnp.all(jnp.isfinite(x.T) | (weight[None] == 0))
+    sums = estimator.update(statistics.sums, x.astype(y.dtype), y, weight, index)
+    return Statistics(sums, finite, statistics.rounding)
 
 
 def overall_status(status: Array, finite: Any, any_rows: Any) -> Int[Array, ""]:
     """An estimator's status, unless it was given no rows, or some that were not finite."""
     status = jnp.where(finite, status, Status.NONFINITE_STATES)
     return jnp.where(any_rows, status, Status.NO_ROWS).astype(jnp.int32)
+
+
+def _features(reservoir: AbstractSystem | None, data: Dataset) -> int:
+    return data.inputs.shape[1] if reservoir is None else reservoir.output_size
+
+
+@program
+def _empty(
+    estimator: AbstractEstimator,
+    reservoir: AbstractSystem | None,
+    features: int,
+    outputs: int,
+    dtype: np.dtype,
+    key: PRNGKeyArray,
+) -> Statistics:
+    sums = estimator.init(features, outputs, dtype=dtype, key=key)
+    rounding = 1.0 if reservoir is None else rounding_gain(reservoir)
+    return Statistics(sums, jnp.array(True), jnp.asarray(rounding, dtype))
+
+
+@program
+def _hold(
+    estimator: AbstractEstimator, empty: Statistics, x: Any, y: Any, weight: Any, interleaved: bool
+) -> Statistics:
+    chunk = Chunk(
+        x, jnp.where(weight[:, None] > 0, y, 0), weight, jnp.arange(len(x), dtype=jnp.int32)
+    )
+    # A key draws its minibatches from the rows in this order.
+    return add_chunk(
+        estimator, empty, Chunk(*(interleave(a).T for a in chunk)) if interleaved else chunk
+    )

@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float
 
 from .._checks import as_dtype, as_positive, as_size
 from .._platform import choices
-from ..operators._dense import matmul
-from ..systems import AbstractSystem, LinearReadout
+from ..core import AbstractSystem, LinearReadout
+from ..linalg import matmul
 from ._sequences import Block, scan_sequences
 
 

@@ -2,8 +2,8 @@
 
 A segment's start is guessed by warming up on the rows before it. After the pass, each guess is
 checked against the state in which the previous segment ended. If one fails, every segment restarts
-from its predecessor's end, running the reservoir alone, until all seams hold: p such rounds make
-p more starts exact, whether or not the reservoir forgets. The sums are then taken again.
+from its predecessor's end, running the reservoir alone, until all boundaries hold: p such rounds
+make p more starts exact, whether or not the reservoir forgets. The sums are then taken again.
 
 A program here either computes or communicates, and the host waits between the two. XLA's CPU back
 end aborts the process when one device waits too long for another inside a program.
@@ -23,12 +23,22 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._devices import AXIS, fetch, replicate, shard
 from .._memory import require_memory
+from ..core import (
+    AbstractSystem,
+    Chunk,
+    Dataset,
+    State,
+    as_one_series,
+    boundary_gap,
+    even_chunks,
+    in_chunks,
+    most_rows,
+    rounding_gain,
+    scan_chunks,
+    settle_state,
+)
 from ..readouts import AbstractEstimator
-from ..systems import AbstractSystem, State
-from ..systems._lanes import seam_gap
-from ..systems._scan import settle_state
-from ._regress import Blocks, blocking, feed, overall_status
-from ._series import Restarting, with_restarts
+from ._regress import Statistics, add_chunk, overall_status
 
 _LEAST_WARM_UP = 512
 _WARM_UP_SHARE = 32
@@ -41,28 +51,20 @@ class Segments:
     """
 
     def __init__(
-        self,
-        mesh: Mesh,
-        reservoir: AbstractSystem,
-        inputs: Float[Array, "rows inputs"],
-        targets: Float[Array, "rows outputs"],
-        weight: Float[Array, " rows"],
-        position: Int[Array, " rows"] | None,
-        key: PRNGKeyArray,
+        self, mesh: Mesh, reservoir: AbstractSystem, data: Dataset, key: PRNGKeyArray
     ) -> None:
-        self.mesh, self.key, self.rounding = mesh, key, jnp.asarray(reservoir._rounding_gain())
-        if position is not None:
-            reservoir, inputs = Restarting(reservoir), with_restarts(inputs, position)
-        self.reservoir, self.rows = reservoir, len(inputs)
-        blocks, size = blocking(-(-self.rows // mesh.size), reservoir.output_size, targets.dtype)
+        self.mesh, self.key, self.rounding = mesh, key, jnp.asarray(rounding_gain(reservoir))
+        data, rows = jax.tree.map(np.asarray, data), len(data.inputs)
+        self.reservoir, series = as_one_series(reservoir, data)
+        share, most = -(-rows // mesh.size), most_rows(reservoir.output_size, data.targets.itemsize)
+        size = even_chunks(share, 2 * most)
+        blocks = -(-share // size)
 
         # Padding comes last, so that every segment ends where the next one begins.
-        time = np.arange(mesh.size * blocks * size, dtype=np.int32).reshape(-1, blocks, size)
-        real, time = time < self.rows, time % self.rows
-        u, y, w = (np.asarray(a)[time] for a in (inputs, targets, weight))
-        self.data = Blocks(u, y, w * real, time)  # pyright: ignore[reportArgumentType]
-        within = time[:, 0, 0] if position is None else np.asarray(position)[time[:, 0, 0]]
-        self.seams = np.flatnonzero(real[:, 0, 0] & (within > 0))
+        chunks = in_chunks(np, series, mesh.size * blocks, size)
+        self.data = Chunk(*(a.reshape(mesh.size, blocks, *a.shape[1:]) for a in chunks))
+        firsts = np.arange(0, rows, blocks * size)
+        self.boundaries = np.flatnonzero(data.positions[firsts] > 0)
         """The segments that begin inside a series, whose start must be found."""
         self.starts: State | None = None
 
@@ -73,7 +75,7 @@ class Segments:
         estimator = replicate(estimator, mesh)
 
         def run(starts: State, learn: bool) -> tuple[State, Any, Array]:
-            common = (estimator, reservoir, key, self.rows, replicate(np.array(learn), mesh))
+            common = (estimator, reservoir, key, replicate(np.array(learn), mesh))
             return _on_each(_run, mesh, common, (shard(starts, mesh), data))
 
         _, sums, finite = self._first_pass(run) if self.starts is None else run(self.starts, True)
@@ -87,12 +89,12 @@ class Segments:
         return result, overall_status(status, np.all(np.asarray(finite)), self.data.weight.any())
 
     @cached_property
-    def _placed(self) -> tuple[AbstractSystem, PRNGKeyArray, Blocks]:
+    def _placed(self) -> tuple[AbstractSystem, PRNGKeyArray, Chunk]:
         return *replicate((self.reservoir, self.key), self.mesh), shard(self.data, self.mesh)
 
     def _first_pass(self, run: Callable[[State, bool], Any]) -> tuple[State, Any, Array]:
         """A pass from starts that have been verified, and are then kept."""
-        inputs = self.data.inputs.reshape(self.mesh.size, -1, self.data.inputs.shape[-1])
+        inputs = self.data.outputs.reshape(self.mesh.size, -1, self.data.outputs.shape[-1])
         steps = max(_LEAST_WARM_UP, inputs.shape[1] // _WARM_UP_SHARE)
         windows = shard(np.roll(inputs[:, -steps:], 1, 0), self.mesh)
         first, starts, swing = _to_host(_on_each(_warm_up, self.mesh, self._placed[:1], (windows,)))
@@ -100,8 +102,8 @@ class Segments:
         def from_first(later: State) -> State:
             return jax.tree.map(lambda a, b: np.concatenate([a[:1], b]), first, later)
 
-        def at_seams(state: State) -> State:
-            return jax.tree.map(lambda a: np.moveaxis(a[self.seams], 0, -1), state)
+        def at_boundaries(state: State) -> State:
+            return jax.tree.map(lambda a: np.moveaxis(a[self.boundaries], 0, -1), state)
 
         def hand_over(ends: State) -> State:
             return from_first(jax.tree.map(lambda a: a[:-1], _to_host(ends)))
@@ -109,10 +111,10 @@ class Segments:
         starts = from_first(jax.tree.map(lambda a: a[1:], starts))
         result = run(starts, True)
         reached = hand_over(result[0])
-        scales = at_seams((first, reached, swing))
-        last = self.seams.max(initial=0)
+        scales = at_boundaries((first, reached, swing))
+        last = self.boundaries.max(initial=0)
         for exact in range(1, last + 1):
-            if _hold(*at_seams((starts, reached)), *scales):
+            if _hold(*at_boundaries((starts, reached)), *scales):
                 break
             starts, result = reached, None
             if exact < last:
@@ -123,9 +125,7 @@ class Segments:
     def _require_room(self, estimator: AbstractEstimator) -> None:
         features, (*_, rows, outputs) = self.reservoir.output_size, self.data.targets.shape
         dtype, devices = self.data.targets.dtype, self.mesh.local_devices
-        sums = jax.eval_shape(
-            lambda: estimator.init(features, outputs, rows=self.rows, dtype=dtype, key=self.key)
-        )
+        sums = jax.eval_shape(lambda: estimator.init(features, outputs, dtype=dtype, key=self.key))
         # The CPU devices of a process draw on one memory.
         count = len(devices) if devices[0].platform == "cpu" else 1
         carry = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(sums))
@@ -189,9 +189,9 @@ def _warm_up(
 def _hold(starts: State, reached: State, first: State, once: State, swing: State) -> Array:
     """Whether every start is the state that its predecessor reached, to rounding.
 
-    The seams lie along the last axis. `first` is the initial state, and `once` what the first pass
-    reached. A few seams say little about how large an entry gets, and so about its rounding:
-    `swing` therefore stands beside them as further seams, which match.
+    The boundaries lie along the last axis. `first` is the initial state, and `once` what the first
+    pass reached. A few say little about how large an entry gets, and so about its rounding:
+    `swing` therefore stands beside them as further boundaries, which match.
     """
 
     def beside(a: Array, end: Array, size: Array) -> Array:
@@ -200,25 +200,27 @@ def _hold(starts: State, reached: State, first: State, once: State, swing: State
 
     mismatch = jax.tree.map(lambda a, b: jnp.abs(a - b).sum(-1), once, first)
     ends, guesses = (jax.tree.map(beside, state, reached, swing) for state in (reached, starts))
-    return seam_gap(ends, guesses, mismatch) <= 1
+    return boundary_gap(ends, guesses, mismatch) <= 1
 
 
 def _run(
     estimator: AbstractEstimator,
     reservoir: AbstractSystem,
     key: PRNGKeyArray,
-    rows: int,
     learn: Bool[Array, ""],
     start: State,
-    data: Blocks,
+    data: Chunk,
 ) -> tuple[State, Any, Bool[Array, ""]]:
     # One program serves with and without `learn`, so that both end in the same state, bit for bit.
-    def update(sums: Any, *block: Array) -> Any:
-        return lax.cond(learn, lambda: estimator.update(sums, *block), lambda: sums)
+    def consume(statistics: Statistics, chunk: Chunk) -> Statistics:
+        return lax.cond(learn, lambda: add_chunk(estimator, statistics, chunk), lambda: statistics)
 
     features, outputs, dtype = reservoir.output_size, data.targets.shape[-1], data.targets.dtype
-    sums = estimator.init(features, outputs, rows=rows, dtype=dtype, key=key)
-    return feed(update, sums, reservoir, start, data, estimator.ordered)
+    empty = Statistics(
+        estimator.init(features, outputs, dtype=dtype, key=key), jnp.array(True), None
+    )
+    state, found = scan_chunks(reservoir, start, data, consume, empty, estimator.ordered)
+    return state, found.sums, found.finite
 
 
 def _pass_down(stride: int, sums: Any) -> Any:

@@ -16,10 +16,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._checks import is_traced, shape_series
 from .._platform import choices
-from ..operators._build import for_platform
-from ..systems import AbstractSystem
-from ..systems._scan import settle_state
-from ._series import as_batch, join_series
+from ..core import (
+    AbstractSystem,
+    as_batch,
+    join_series,
+    settle_state,
+    step_lanes,
+)
+from ..linalg import for_platform
 
 _STEPS = 8
 _FEWEST_BLOCKS = 32
@@ -203,7 +207,7 @@ def scan_sequences(
     def work(both: Any, block: Block) -> tuple[Any, Any]:
         state = jax.tree.map(lambda a, x: jnp.where(block.opens, a, x), first, both[0])
         state, x = lax.scan(
-            lambda x, u: system._step_lanes(x, u), state, block.inputs, unroll=choices().unroll
+            lambda x, u: step_lanes(system, x, u), state, block.inputs, unroll=choices().unroll
         )
         carry, result = consume(
             both[1], jnp.where(block.counted[:, None], x, 0).astype(block.inputs.dtype), block

@@ -14,18 +14,22 @@ from tqdm import tqdm
 
 from .._checks import as_key, as_size, require_host
 from .._memory import require_memory
+from .._programs import program
 from .._status import Status
-from ..readouts._loss import Loss, as_loss, has_diverged, suits, warn_if_blunt
-from ..readouts._optax import as_optimizer, descend
-from ..systems import AbstractSystem, system_dtype
-from ..systems._base import System
-from ..systems._model import check_working
-from ._closed_loop import check_closable, check_one_step
+from ..core import (
+    AbstractSystem,
+    Dataset,
+    System,
+    as_dataset,
+    check_closable,
+    check_inputs,
+    check_one_step,
+    system_dtype,
+)
+from ..families import check_working
+from ..readouts import Loss, as_loss, as_optimizer, descend, has_diverged, suits, warn_if_blunt
 from ._fit import report
 from ._parameters import Fixed, keep_valid, split
-from ._programs import jit_recent
-from ._series import as_timeline, series_lengths
-from ._validation import as_held_share, checking_pair, is_pair
 from ._windows import Windows, cut, mean_loss
 
 _VALIDATE_EVERY = 10
@@ -144,7 +148,7 @@ def train(
     return cast(System, fixed.model(best)), jnp.asarray(np.array(losses, system_dtype(model)))
 
 
-@jit_recent
+@program
 def _update(
     parameters: PyTree,
     state: Any,
@@ -166,7 +170,7 @@ def _update(
     return keep_valid(after), state, value
 
 
-@jit_recent
+@program
 def _score(parameters: PyTree, fixed: Fixed, data: Windows, loss: Loss, horizon: int) -> Array:
     return mean_loss(fixed.model(parameters), data, loss, horizon)
 
@@ -183,44 +187,31 @@ def _divide(
 ) -> tuple[Windows, Windows | None]:
     """The windows to train on, and those to validate on."""
 
-    def windows(role: str, rows: Any, chosen: Any = True) -> Windows:
-        inputs, targets, position = rows
-        used = chosen & (position >= washout) & ~np.isnan(targets).any(1)
-        if not used.any():
+    def windows(role: str, data: Dataset) -> Windows:
+        if not data.used.any():
             raise ValueError(f"No {role} row has a target and lies past the washout of {washout}.")
-        stride = 1 if batch_size and role == "training" else window
-        return cut(inputs, targets, used, np.flatnonzero(position == 0), washout, window, stride)
+        return cut(data, washout, window, 1 if batch_size and role == "training" else window)
 
-    rows = _as_rows(model, inputs, targets, washout)
+    def read(inputs: Any, targets: Any) -> Dataset:
+        data = as_dataset(inputs, targets, model.input_size, washout, system_dtype(model))
+        if (channels := data.targets.shape[1]) != model.output_size:
+            raise ValueError(
+                f"`targets` has {channels} channels and `model` {model.output_size} outputs, "
+                "expected as many. A bare reservoir needs a readout first; call `fit`."
+            )
+        check_inputs(model, data.inputs)
+        return data
+
+    data = read(inputs, targets)
     if horizon > 1:
-        check_one_step("`targets`", rows[1], rows[0], np.isnan(rows[1]).sum(1) == 0, rows[2])
-    if batch_size is not None and window is None and not (rows[2][1:] == 0).any():
+        present = ~np.isnan(data.targets).any(1)
+        check_one_step("`targets`", data.targets, data.inputs, present, data.position)
+    if batch_size is not None and window is None and data.position is None:
         raise ValueError("`batch_size` needs several series, or a `window` to cut this one by.")
     if validation is None:
-        return windows("training", rows), None
-    if is_pair(validation):
-        with checking_pair():
-            held = _as_rows(model, validation[0], validation[1], washout)
-        return windows("training", rows), windows("validation", held)
-    position = rows[2]
-    lengths = series_lengths(position)
-    early = position < np.repeat(lengths - np.round(as_held_share(validation) * lengths), lengths)
-    return windows("training", rows, early), windows("validation", rows, ~early)
-
-
-def _as_rows(
-    model: AbstractSystem, inputs: Any, targets: Any, washout: int
-) -> tuple[Array, Array, np.ndarray]:
-    inputs, targets, position = as_timeline(
-        inputs, targets, model.input_size, washout, system_dtype(model)
-    )
-    if targets.shape[1] != model.output_size:
-        raise ValueError(
-            f"`targets` has {targets.shape[1]} channels and `model` {model.output_size} outputs, "
-            "expected as many. A bare reservoir needs a readout first; call `fit`."
-        )
-    model._warn_beyond_bound(inputs)
-    return inputs, targets, np.arange(len(inputs)) if position is None else np.asarray(position)
+        return windows("training", data), None
+    parts = data.split(validation, washout, read)
+    return windows("training", parts.training), windows("validation", parts.validation)
 
 
 def _check_horizon(model: AbstractSystem, horizon: int, window: int | None) -> None:

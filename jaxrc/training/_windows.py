@@ -7,9 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..readouts._loss import Loss, row_losses
-from ..systems import AbstractSystem, State
-from ..systems._scan import checkpointed_scan, settle_state
+from .._padding import to_device
+from ..core import (
+    AbstractSystem,
+    Dataset,
+    State,
+    checkpointed_scan,
+    settle_state,
+    step_lanes,
+)
+from ..readouts import Loss, row_losses
 
 
 class Windows(NamedTuple):
@@ -27,37 +34,19 @@ class Windows(NamedTuple):
         return self._replace(starts=self.starts[chosen], ends=self.ends[chosen])
 
 
-def cut(
-    inputs: Array,
-    targets: Array,
-    used: Bool[np.ndarray, " rows"],
-    firsts: Int[np.ndarray, " series"],
-    washout: int,
-    window: int | None,
-    stride: int | None,
-) -> Windows:
-    """Windows that score the `used` rows: whole series, or `window` rows every `stride`."""
-    starts, ends = [], []
-    for first, after in zip(firsts, [*firsts[1:], len(used)], strict=True):
-        rows = first + np.flatnonzero(used[first:after])
-        if not rows.size:
-            continue
-        own = np.array([first])
-        if window is not None:
-            scored = np.arange(rows[0], rows[-1] + 1, stride)
-            own = scored[rows[np.searchsorted(rows, scored)] < scored + window] - washout
-        starts.append(own)
-        ends.append(np.full(len(own), rows[-1] + 1))
-    starts, ends = np.concatenate(starts), np.concatenate(ends)
+def cut(data: Dataset, washout: int, window: int | None, stride: int | None) -> Windows:
+    """Windows that score the used rows: whole series, or `window` rows every `stride`."""
+    starts, ends = data.windows(window, stride)
+    starts, used = starts - (0 if window is None else washout), data.used
     length = int((ends - starts).max())
     # Any loss must be finite on a row that is not used, or its derivative would spread NaN.
-    targets = jnp.where(used[:, None], targets, targets[used.argmax()][None])
+    targets = np.where(used[:, None], data.targets, data.targets[used.argmax()][None])
     return Windows(
-        inputs,
-        targets,
-        jnp.asarray(used),
-        jnp.asarray(starts, jnp.int32),
-        jnp.asarray(ends, jnp.int32),
+        to_device(data.inputs),
+        to_device(targets),
+        to_device(used),
+        to_device(starts, np.int32),
+        to_device(ends, np.int32),
         washout,
         length if window is None else min(length, washout + window),
     )
@@ -78,7 +67,7 @@ def mean_loss(
 
     def step(state: State, u: Float[Array, "inputs lanes"]) -> tuple[State, Array]:
         if lanes > 1:
-            return model._step_lanes(state, u)
+            return step_lanes(model, state, u)
         state, y = model.step(state, u[:, 0])
         return state, y[:, None]
 

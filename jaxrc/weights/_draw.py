@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from .._checks import as_scalar
 from .._memory import require_memory
-from ..operators._build import DISTRIBUTIONS, Distribution
+from ..linalg import DISTRIBUTIONS, Distribution
 
 
 def as_distribution(distribution: Any) -> Distribution:

@@ -10,8 +10,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_scales, as_size
 from .._memory import require_memory
-from ..operators import AbstractOperator, Dense, FixedDegree
-from ..operators._build import Distribution, as_uniform, from_bits, random_columns
+from ..linalg import (
+    AbstractOperator,
+    Dense,
+    Distribution,
+    FixedDegree,
+    as_uniform,
+    from_bits,
+    random_columns,
+)
 from ._draw import as_distribution, as_probability, random_bits
 
 

@@ -10,9 +10,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_nonnegative, as_size, is_traced
-from ..operators import AbstractOperator, Banded, BlockDiagonal, Cycle, Dense, FixedDegree
-from ..operators._build import (
+from ..linalg import (
+    AbstractOperator,
+    Banded,
+    BlockDiagonal,
+    Cycle,
+    Dense,
     Distribution,
+    FixedDegree,
     as_uniform,
     distinct_numbers,
     from_bits,
@@ -21,7 +26,7 @@ from ..operators._build import (
     times,
     to_orthogonal,
 )
-from ..operators._radius import spectral_radius as radius_of
+from ..linalg import spectral_radius as radius_of
 from ._draw import as_distribution, as_probability, random_bits
 
 # Graphs laid out along a line mix slowly, so their radius takes a longer estimate.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrc
-from jaxrc.systems import LinearReadout, Scaling
+from jaxrc.core import LinearReadout, Scaling
 
 
 class Henon(jaxrc.AbstractSystem):

@@ -8,7 +8,7 @@ import scipy.sparse
 import jaxrc
 from jaxrc import ESN
 from jaxrc.analysis._contraction import _SLOPES, contraction
-from jaxrc.systems import assemble_esn
+from jaxrc.families import assemble_esn
 
 RNG = np.random.default_rng(0)
 Q, B = np.linalg.qr(RNG.normal(size=(4, 4)))[0], np.ones((4, 1))

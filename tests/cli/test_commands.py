@@ -10,7 +10,7 @@ import pytest
 
 import jaxrc
 from jaxrc.cli import main
-from jaxrc.systems import LinearReadout, Scaling
+from jaxrc.core import LinearReadout, Scaling
 
 RNG = np.random.default_rng(0)
 # The third state is not read, so two are enough.

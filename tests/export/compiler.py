@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrc
-from jaxrc.systems import system_dtype
+from jaxrc.core import system_dtype
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wdouble-promotion", "-Wconversion"]
 STRICT += ["-Wshadow", "-std=c99", "-Wmissing-prototypes"]

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxrc
+from jaxrc.core import LinearReadout, Scaling
+from jaxrc.families import assemble_esn, assemble_linear
 from jaxrc.operators import Dense
-from jaxrc.systems import LinearReadout, Scaling, assemble_esn, assemble_linear
 
 U = np.random.default_rng(0).uniform(-1, 1, (40, 2))
 

@@ -12,10 +12,11 @@ import pytest
 
 import jaxrc
 from jaxrc import Chain, Concat, operators
-from jaxrc.operators._base import Scaled
+from jaxrc.core import assemble, scan
+from jaxrc.families import assemble_esn, assemble_linear
+from jaxrc.linalg._base import Scaled
 from jaxrc.reduction import ProjectedSystem
 from jaxrc.storage._registry import _BUILT_IN
-from jaxrc.systems import assemble, assemble_esn, assemble_linear, scan
 from tests.export.compiler import build, run_in_c, tool
 from tests.export.models import Draw, U, flat
 from tests.manual.examples import page_blocks

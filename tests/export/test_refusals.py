@@ -10,7 +10,7 @@ import pytest
 
 import jaxrc
 from jaxrc import export
-from jaxrc.systems import ModuleReadout, assemble
+from jaxrc.core import ModuleReadout, assemble
 from tests.export.models import Draw
 
 EVERY = pytest.mark.parametrize("write", [getattr(export, name) for name in export.__all__])

@@ -11,9 +11,9 @@ import optax
 
 import jaxrc
 from jaxrc import barron, datasets, losses, metrics, operators, weights
+from jaxrc.core import LinearReadout, Scaling
 from jaxrc.readouts import AbstractEstimator
 from jaxrc.readouts._held import AbstractHoldingEstimator
-from jaxrc.systems import LinearReadout, Scaling
 
 MODULES = jaxrc, barron, datasets, losses, metrics, operators, weights
 ROWS, CHANNELS, SIZE = 60, 2, 4
@@ -29,7 +29,7 @@ A, B, C = (
 UNCONCERNED = {
     "a result, which the library builds": """Classifier Model Reduction Status Sweep
         barron.Conditions barron.Rates""",
-    "a method of a result, in tests/reduction, tests/sweeps and tests/storage": """Model.with_names
+    "a method of a result, in tests/reduction, tests/search and tests/storage": """Model.with_names
         Reduction.lift Reduction.project Sweep.ensemble Sweep.reduce Sweep.table""",
     "an interface": "AbstractSystem operators.AbstractOperator",
     "takes nothing": """DelayLine.as_linear DiagonalReservoir.as_linear SigSAS.as_state_affine

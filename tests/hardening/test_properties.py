@@ -19,10 +19,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import jaxrc
-from jaxrc import _platform, operators
-from jaxrc.sweeps import _fitting
-from jaxrc.systems import LinearReadout, Scaling, _lanes
-from jaxrc.training import _regress, _sequences
+from jaxrc import _platform, _programs, operators
+from jaxrc.core import LinearReadout, Scaling, _chunks, _lanes
+from jaxrc.search import _fitting
+from jaxrc.training import _sequences
 from tests.oracles import esn_states, ridge
 
 PENALTY = 0.1
@@ -48,8 +48,11 @@ def layout(draw):
     with (
         jax.enable_x64(dtype == "float64"),
         mock.patch.object(_platform, "CPU", choices),
-        mock.patch.multiple(_lanes, _MIN_LANES=2, _MIN_SEGMENT=16),
-        mock.patch.multiple(_regress, _BLOCK_BYTES=256 * block, _LONG_BLOCK_BYTES=256 * block),
+        mock.patch.multiple(_lanes, _MIN_LANES=2, _MIN_SEGMENT=16, SEQUENTIAL_ROWS=32),
+        # Programs that were compiled under other limits must not be used.
+        mock.patch.object(_programs, "_lasting", _programs._Recent(100)),
+        mock.patch.object(_chunks, "_SMALL_SYSTEM", 0),
+        mock.patch.multiple(_chunks, _CHUNK_BYTES=256 * block, _LONG_CHUNK_BYTES=256 * block),
         mock.patch.object(_fitting, "block_rows", lambda _: block),
         mock.patch.object(_sequences, "_STEPS", draw(spread(1, 9))),
         warnings.catch_warnings(),

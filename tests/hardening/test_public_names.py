@@ -14,7 +14,8 @@ import jaxrc
 
 MODULES = ["", "barron", "datasets", "losses", "metrics", "operators", "weights"]
 # Only the package itself uses these. What they offer a user is exported from `jaxrc`.
-LAYERS = {"analysis", "cli", "readouts", "reduction", "storage", "sweeps", "systems", "training"}
+LAYERS = {"analysis", "cli", "core", "families", "kernels", "linalg", "readouts", "reduction"}
+LAYERS |= {"search", "storage", "sweeps", "systems", "training"}
 PUBLIC = sorted(
     {m.name for m in pkgutil.iter_modules(jaxrc.__path__) if not m.name.startswith("_")} - LAYERS
 )

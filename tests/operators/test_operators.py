@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxrc
+from jaxrc.linalg._build import as_operator
 from jaxrc.operators import Dense, FixedDegree
-from jaxrc.operators._build import as_operator
 
 
 def sparse_pair(rows, columns, degree, seed=0):

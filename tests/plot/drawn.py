@@ -4,8 +4,8 @@ import numpy as np
 
 import jaxrc
 from jaxrc.reduction._result import Coordinates
-from jaxrc.sweeps._grid import Grid
-from jaxrc.sweeps._scores import Scores
+from jaxrc.search._grid import Grid
+from jaxrc.search._scores import Scores
 from tests.export.models import Draw
 
 # Mathtext would fail on the first, and matplotlib would leave the second out of a legend.

@@ -10,9 +10,7 @@ import numpy as np
 def solve(estimator, x, y, weight=None, order=(0,)):
     """What `estimator` finishes with, once it has seen equal chunks in this order."""
     weight = jnp.ones(len(x), x.dtype) if weight is None else weight
-    carry = estimator.init(
-        x.shape[1], y.shape[1], rows=len(x), dtype=x.dtype, key=jax.random.key(0)
-    )
+    carry = estimator.init(x.shape[1], y.shape[1], dtype=x.dtype, key=jax.random.key(0))
     chunks = [jnp.split(a, len(order)) for a in (x, y, weight, jnp.arange(len(x)))]
     for i in order:
         carry = estimator.update(carry, *(a[i] for a in chunks))

@@ -9,8 +9,8 @@ import pytest
 from jax.extend.backend import get_backend
 
 import jaxrc
+from jaxrc import _programs
 from jaxrc.datasets import narma
-from jaxrc.training import _programs
 from tests.oracles import count_compilations
 
 
@@ -34,8 +34,8 @@ def test_new_hyperparameters_compile_nothing(path):
 
 
 def test_only_the_programs_of_recent_functions_are_kept(monkeypatch):
-    monkeypatch.setattr(_programs, "_KEPT", 2)
-    apply = _programs.jit_recent(lambda f, x, label: (f(x), label))
+    monkeypatch.setattr(_programs, "_passing", _programs._Recent(2))
+    apply = _programs.program(lambda f, x, label: (f(x), label))
     x, held, before = np.ones(2), [], programs_held()
     for factor in range(5):
         scale = lambda x, factor=factor: factor * x  # noqa: E731
@@ -51,7 +51,7 @@ def test_only_the_programs_of_recent_functions_are_kept(monkeypatch):
 def test_a_new_optimizer_in_every_round_holds_no_more_programs(through):
     u, network = np.sin(np.arange(20.0)), jaxrc.ESN.from_weights([[0.5]], [[1.0]], 0)
     held = []
-    for rate in np.linspace(1e-4, 1e-3, _programs._KEPT + 2):
+    for rate in np.linspace(1e-4, 1e-3, _programs._MOST_WITH_FUNCTIONS + 2):
         if through == "train":
             jaxrc.train(network, u, u, optimizer=optax.sgd(rate), steps=1)
         else:

@@ -7,7 +7,7 @@ import scipy.stats
 
 import jaxrc
 from jaxrc import BarronReservoir, RandomFeatures
-from jaxrc.systems import assemble
+from jaxrc.core import assemble
 from tests.oracles import Oscillators, central_difference, oscillator_outputs
 
 KEY = jax.random.key(0)

@@ -6,8 +6,8 @@ import pytest
 
 import jaxrc
 from jaxrc import ESN, Chain, Concat, Feedback, Identity, Noisy, Parallel, Squares
-from jaxrc.training._fit import prepare_rows
-from jaxrc.training._series import as_timeline
+from jaxrc.core import as_dataset
+from jaxrc.training import scale_inputs
 from tests.oracles import esn_states
 
 RNG = np.random.default_rng(0)
@@ -53,16 +53,16 @@ def test_parts_that_all_run_whole_do_so_together():
     system = Chain(Concat(features, Identity(2)), Squares(5, alternate=True))
     x = np.hstack([np.tanh(U @ np.asarray(features.weights).T + np.asarray(features.bias)), U])
     x[:, 1::2] **= 2
-    whole = jax.jit(lambda u: system._run_whole(system.init_state(), u)[1])(U)
+    whole = jax.jit(lambda u: system._run_whole(system.init_state(), u, len(u))[1])(U)
     np.testing.assert_allclose(whole, x, atol=1e-12)
     mixed = Concat(Identity(2), Chain(network(2), Squares(3)))
-    assert mixed._run_whole(mixed.init_state(), U) is None
+    assert mixed._run_whole(mixed.init_state(), U, len(U)) is None
 
 
 def test_bounds_and_time_steps_reach_the_scaling_through_copies():
     system = Chain(Concat(network(2), Identity(2)), Concat(Timed(5), Timed(5, 0.5)))
-    timeline = as_timeline(U, U, 2, 0, U.dtype)
-    scaled = np.asarray(prepare_rows(system, timeline, 0, True)[1][0])
+    data = as_dataset(U, U, 2, 0, U.dtype)
+    scaled = scale_inputs(system, data, True)[1].inputs
     np.testing.assert_allclose(np.abs(scaled[:, 0]).max(), 0.8 * 0.5)
     np.testing.assert_array_equal(scaled[:, 1], U[:, 1])
     with pytest.warns(UserWarning, match="`input_bound` of 0.5"):

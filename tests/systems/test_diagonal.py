@@ -5,7 +5,7 @@ import scipy.signal
 
 import jaxrc
 from jaxrc import DiagonalReservoir
-from jaxrc.systems import scan
+from jaxrc.core import scan
 
 KEY = jax.random.key(0)
 EIGENVALUES = np.array([0, 0.6j, 0.9999 * np.exp(0.3j), np.exp(2j)])

@@ -8,8 +8,7 @@ import pytest
 import scipy.sparse
 
 import jaxrc
-from jaxrc.systems import _lanes
-from jaxrc.systems._lanes import _passes, lane_count
+from jaxrc.core._lanes import Tiling, _passes, lane_count
 from tests.oracles import (
     central_difference,
     esn_states,
@@ -70,8 +69,8 @@ def test_every_length_is_cut_correctly(steps):
 )
 def test_the_overlap_grows_with_the_memory_and_gives_up_early(leak, met, passes, float32):
     esn = network(leak=leak)
-    inputs = jnp.asarray(U[:2048]).reshape(16, 8, 16, 1)
-    progress = eqx.filter_jit(_passes)(esn, esn.init_state(), inputs)
+    inputs = jnp.asarray(U[:2048])
+    progress = eqx.filter_jit(_passes)(esn, esn.init_state(), inputs, Tiling.of(2048), 2048)
     assert (progress.gap <= 1) == met
     assert passes[0] <= progress.done / 8 <= passes[1]
 
@@ -240,4 +239,4 @@ def test_a_huge_network_runs_link_by_link_and_without_lanes(float32):
         state = np.tanh(A @ state + u * B[:, 0] + 0.1)
     np.testing.assert_allclose(network.run([1.0, -0.5, 0.2])[0], state, atol=1e-6)
     huge = jax.ShapeDtypeStruct((10**6,), "float32")
-    assert _lanes.lanes_fit(network.init_state(), 20_000) and not _lanes.lanes_fit(huge, 20_000)
+    assert Tiling.of(20_000).fits(network.init_state()) and not Tiling.of(20_000).fits(huge)

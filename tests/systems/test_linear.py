@@ -7,8 +7,8 @@ import scipy.sparse
 
 import jaxrc
 from jaxrc import LinearSystem
+from jaxrc.families import _linear
 from jaxrc.operators import Cycle, Diagonal, FixedDegree, Shift
-from jaxrc.systems import _linear
 from tests import planted
 from tests.oracles import central_difference, ridge
 

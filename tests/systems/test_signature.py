@@ -6,7 +6,7 @@ import pytest
 
 import jaxrc
 from jaxrc import SigSAS
-from jaxrc.systems._signature import draw_map
+from jaxrc.families._signature import draw_map
 
 KEY = jax.random.key(0)
 INPUTS = np.random.default_rng(0).uniform(-2, 2, (30, 2))

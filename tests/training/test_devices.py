@@ -8,9 +8,10 @@ import pytest
 
 import jaxrc
 from jaxrc import Ridge, Status
+from jaxrc.core import _chunks
 from jaxrc.readouts._qr import RidgeByQR
 from jaxrc.readouts._rank import Sketch
-from jaxrc.training import _regress, _segments
+from jaxrc.training import _segments
 from tests.oracles import esn_states, memory_task, oscillator_outputs, oscillators, ridge
 from tests.readouts.rows import problem, solve, with_gaps
 
@@ -81,8 +82,8 @@ def test_a_failure_on_one_device_is_reported():
 @pytest.mark.parametrize("cuts, repaired", [([50], False), ([36, 72], False), ([3, 5, 80], True)])
 def test_ragged_series_of_a_users_system_in_many_blocks(cuts, repaired, monkeypatch, passes):
     # Segments begin at rows 36 and 72. A warm-up that meets the start of a series is exact.
-    monkeypatch.setattr(_regress, "_LONG_BLOCK_BYTES", 0)
-    monkeypatch.setattr(_regress, "_BLOCK_BYTES", 10 * 6 * 8)
+    monkeypatch.setattr(_chunks, "_LONG_CHUNK_BYTES", 0)
+    monkeypatch.setattr(_chunks, "_CHUNK_BYTES", 4 * 6 * 8)
     system = eqx.tree_at(lambda s: s.stiffness, oscillators(2), jnp.array([1e-3, 1.0], float))
     u, y = np.split(U[:100], cuts), np.split(Y[:100], cuts)
     model = shared_fit(system, u, y, washout=1, devices=jax.devices()[::-1])
@@ -104,7 +105,7 @@ def merged(estimator, x, y, weight, cut):
     @eqx.filter_jit
     def run(estimator, weights):
         def carry(own):
-            options = {"rows": len(x), "dtype": x.dtype, "key": jax.random.key(0)}
+            options = {"dtype": x.dtype, "key": jax.random.key(0)}
             start = estimator.init(x.shape[1], y.shape[1], **options)
             return estimator.update(start, *map(jnp.asarray, (x, y)), own, jnp.arange(len(x)))
 

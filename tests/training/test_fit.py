@@ -7,7 +7,7 @@ import pytest
 
 import jaxrc
 from jaxrc import Ridge, Status
-from jaxrc.training import _regress
+from jaxrc.core import _chunks
 from tests.oracles import (
     count_compilations,
     esn_states,
@@ -56,7 +56,7 @@ def test_each_series_of_a_batch_starts_afresh(form, leak):
 
 
 def test_blocks_carry_the_state_and_their_padding_counts_for_nothing(monkeypatch):
-    monkeypatch.setattr(_regress, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(_chunks, "_CHUNK_BYTES", 1)
     u, y = memory_task(9001, channels=2)
     model = jaxrc.fit(network(leak=0.05), u, y, readout=Ridge(1e-2), washout=3500)
     expected = expected_outputs(network(leak=0.05), [u], [y], 1e-2, 3500, U)

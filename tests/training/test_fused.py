@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import jaxrc
+from jaxrc.core import LinearReadout, ModuleReadout, Scaling
+from jaxrc.families import assemble_esn
 from jaxrc.operators import BlockDiagonal, Dense
-from jaxrc.systems import LinearReadout, ModuleReadout, Scaling, assemble_esn
 from tests.lowering import PLATFORMS, choices_of, faults, lower
 from tests.oracles import central_difference
 

@@ -9,8 +9,8 @@ import pytest
 
 import jaxrc
 from jaxrc import Status
+from jaxrc.core import _chunks
 from jaxrc.storage import _registry
-from jaxrc.training import _regress
 from tests.oracles import Oscillators, esn_states, memory_task, oscillators, ridge
 from tests.readouts.rows import solve_as_planned
 
@@ -56,7 +56,7 @@ def test_a_fit_is_the_estimator_on_the_outputs_and_saves(name, tmp_path, monkeyp
 
 
 def test_ordered_estimators_get_their_rows_in_order_across_lanes_and_blocks(monkeypatch):
-    monkeypatch.setattr(_regress, "_BLOCK_BYTES", 0)
+    monkeypatch.setattr(_chunks, "_CHUNK_BYTES", 0)
     (u, y), network = memory_task(9001), jaxrc.ESN(1, 8, key=None)
     states, options = esn_states(network, u)[9:], {"washout": 9, "standardize": False}
     exact = jaxrc.fit(network, u, y, readout=jaxrc.RLS(1e-6), **options).readout

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 
 import jaxrc
-from jaxrc.systems import LinearReadout, Scaling
+from jaxrc.core import LinearReadout, Scaling
 from tests.oracles import central_difference, esn_states, esn_step, memory_task
 
 U, Y = memory_task(400, channels=2)

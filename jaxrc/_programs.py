@@ -1,0 +1,130 @@
+"""Compiled programs: a cheap call, a quick compilation, and a bounded cache."""
+
+import functools
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
+
+import jax
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# On a CPU, JAX 0.10's older emitters compile in under half the time, and one object file for a
+# program holds far fewer memory mappings than one for each kernel. Later versions drop the options.
+COMPILER_OPTIONS: dict[str, Any] | None = (
+    {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    if jax.__version_info__ < (0, 11)
+    else None
+)
+
+_MOST_PROGRAMS = 512
+# Each call of `optax.adam(rate)` makes new functions, whose programs are never used again.
+_MOST_WITH_FUNCTIONS = 16
+_ARRAYS = (jax.Array, np.ndarray, np.generic)
+
+with jax.ensure_compile_time_eval():
+    _UNTRANSFORMED = get_opaque_trace_state()
+
+
+def is_direct() -> bool:
+    """Whether the caller runs outside every `jit`, `vmap` and `grad`."""
+    return get_opaque_trace_state() == _UNTRANSFORMED
+
+
+@jax.tree_util.register_static
+class Structure(NamedTuple):
+    """All of a pytree but the values of its arrays."""
+
+    layout: Any
+    leaves: tuple[tuple[Any, Any], ...]
+    """The shape and dtype of each array, and the type and value of each other leaf."""
+
+    def fill(self, arrays: list[Any]) -> Any:
+        """The pytree with these arrays."""
+        given = iter(arrays)
+        leaves = [next(given) if type(leaf[0]) is tuple else leaf[1] for leaf in self.leaves]
+        return self.layout.unflatten(leaves)
+
+
+def split_arrays(tree: Any) -> tuple[list[Any], Structure]:
+    """The arrays of a pytree, and the rest of it as a key."""
+    leaves, layout = jax.tree.flatten(tree)
+    arrays, kinds = [], []
+    for leaf in leaves:
+        if isinstance(leaf, _ARRAYS):
+            arrays.append(leaf)
+            kinds.append((leaf.shape, leaf.dtype))
+        else:
+            kinds.append((type(leaf), leaf))
+    return arrays, Structure(layout, tuple(kinds))
+
+
+class _Recent:
+    """The programs used last. JAX frees a program together with its jitted function."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lock = most, threading.Lock()
+        self._programs: OrderedDict[Hashable, Callable[..., Any]] = OrderedDict()
+
+    def get(self, key: Hashable) -> Callable[..., Any] | None:
+        with self._lock:
+            if (found := self._programs.get(key)) is not None:
+                self._programs.move_to_end(key)
+            return found
+
+    def add(self, key: Hashable, compiled: Callable[..., Any]) -> None:
+        with self._lock:
+            self._programs[key] = compiled
+            if len(self._programs) > self._most:
+                self._programs.popitem(last=False)
+
+
+_lasting, _passing = _Recent(_MOST_PROGRAMS), _Recent(_MOST_WITH_FUNCTIONS)
+
+
+def program(function: F) -> F:
+    """`equinox.filter_jit`, at a fraction of its cost per call, keeping only recent programs.
+
+    Arrays among the arguments are traced, and every other leaf is static.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        arrays, structure = split_arrays((arguments, options))
+        key = function, is_direct(), structure
+        compiled = _lasting.get(key) or _passing.get(key) or _compile(key)
+        results, layout = compiled(*arrays)
+        return layout.fill(results)
+
+    return cast(F, call)
+
+
+def _compile(key: tuple[Callable[..., Any], bool, Structure]) -> Callable[..., Any]:
+    function, direct, structure = key
+
+    def run(*arrays: Any) -> tuple[list[Any], Structure]:
+        arguments, options = structure.fill(list(arrays))
+        return split_arrays(function(*arguments, **options))
+
+    run.__name__ = function.__name__
+    if direct:
+        make_room()
+    # JAX takes compiler options only from the outermost `jit`.
+    compiled = jax.jit(run, compiler_options=COMPILER_OPTIONS if direct else None)
+    local = any("<locals>" in getattr(leaf, "__qualname__", "") for _, leaf in structure.leaves)
+    (_passing if local else _lasting).add(key, compiled)
+    return compiled
+
+
+def make_room() -> None:
+    """Drop every compiled program if they hold half of the memory mappings that Linux allows.
+
+    XLA crashes the process at the limit, which is usually 65,530.
+    """
+    limit, mappings = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
+    if limit.exists() and 2 * mappings.read_bytes().count(b"\n") > int(limit.read_text()):
+        jax.clear_caches()

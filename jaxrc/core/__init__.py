@@ -1,0 +1,59 @@
+"""The system interface, the data set, the rollout that every run goes through, and evaluation."""
+
+from ._chunks import even_chunks, most_rows
+from ._closed_loop import (
+    ClosedLoop,
+    as_loop,
+    check_closable,
+    check_one_step,
+    deviation,
+    forecast_after,
+    forecasts,
+)
+from ._data import (
+    Dataset,
+    Split,
+    as_batch,
+    as_dataset,
+    as_share,
+    as_unlabelled,
+    checking_pair,
+    is_listed,
+    is_pair,
+    join_series,
+    positions_in,
+)
+from ._derivatives import batch_first, with_derivatives
+from ._drive import drive, run_chunk
+from ._evaluate import ORIGINS, evaluate, forecast_windows, rows_ahead, spread_origins
+from ._lanes import boundary_gap, interleave, lane_count, run_steps
+from ._memoryless import LinearReadout, ModuleReadout, Scaling, as_scaling, standard_moments
+from ._prepare import FitOptions, FitResult, Solve
+from ._recurrence import AbstractRecurrence, State, sizes, system_dtype
+from ._restart import as_one_series
+from ._rollout import Chunk, in_chunks, rollout, run, run_outputs, scan_chunks
+from ._scan import checkpointed_scan, scan, settle_state
+from ._stacks import pick, stack, structure
+from ._states import Copies, WithState, states_at
+from ._system import (
+    AbstractSystem,
+    System,
+    as_inputs,
+    as_step_input,
+    assemble,
+    check_system,
+    checks_inputs,
+    has_fit_hook,
+    parts_of,
+)
+from ._traits import (
+    Count,
+    Groups,
+    Traits,
+    check_inputs,
+    rounding_gain,
+    run_whole,
+    step_lanes,
+    traits,
+)
+from ._wrapper import AbstractWrapper

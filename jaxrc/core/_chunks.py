@@ -1,0 +1,59 @@
+"""How many rows a compiled program takes at once, and how a series is divided among its calls."""
+
+from typing import NamedTuple
+
+from .._padding import padded_size
+from ._lanes import SEQUENTIAL_ROWS, lane_count
+from ._recurrence import Sizes
+
+_FEW_ROWS = 32
+_CHUNK_BYTES = 2**26
+_LONG_CHUNK_BYTES = 2**29
+_LONG_ROWS = 4096
+_MOST_ROWS = 2**20
+# Weights times rows in one call: about a second on a CPU, after which Ctrl-C is seen.
+_MOST_WORK = 2**33
+# Below this many numbers in a system, one compilation costs as much as hundreds of padded runs.
+_SMALL_SYSTEM = 2**14
+_SMALL_LADDER = (_FEW_ROWS, SEQUENTIAL_ROWS, 8192)
+_LOOP_NUMBERS = 2**14
+
+
+class Chunking(NamedTuple):
+    capacity: int
+    """The rows that the program is compiled for."""
+    count: int
+    """The rows that each call is given, of which the last may get fewer. The rest is padding."""
+
+
+def most_rows(width: int, itemsize: int) -> int:
+    """The rows of `width` numbers that a chunk may hold; a power of two."""
+    # Lanes and products gain from long chunks. Where too few rows fit for that, memory comes first.
+    row_bytes = max(width, 1) * itemsize
+    long = min(_LONG_ROWS, _LONG_CHUNK_BYTES // row_bytes)
+    return _power_below(max(long if lane_count(long) > 1 else 1, _CHUNK_BYTES // row_bytes))
+
+
+def even_chunks(rows: int, most: int) -> int:
+    """The rows in each of the fewest chunks of nearly equal length."""
+    return -(-rows // -(-rows // most))
+
+
+def chunking(system: Sizes, width: int, rows: int, cut: bool) -> Chunking:
+    """For a direct call on `rows` rows, whose inputs and outputs are at most `width` wide.
+
+    A run that is not `cut` into lanes stops at its last row, so one capacity serves every length.
+    """
+    work = max(system.weights + system.states + width, 1)
+    if not cut:
+        capacity = max(_power_below(_LOOP_NUMBERS // max(width, 1)), _FEW_ROWS)
+        return Chunking(capacity, min(capacity, max(_MOST_WORK // (8 * work), 1)))
+    timely = max(_power_below(_MOST_WORK // work), _LONG_ROWS)
+    most = min(most_rows(width, system.dtype.itemsize), timely, _MOST_ROWS)
+    count = even_chunks(rows, most)
+    coarse = [size for size in _SMALL_LADDER if size >= count and work < _SMALL_SYSTEM]
+    return Chunking(min(coarse[0] if coarse else padded_size(count, _FEW_ROWS), most), count)
+
+
+def _power_below(number: int) -> int:
+    return 1 << max(number, 1).bit_length() - 1

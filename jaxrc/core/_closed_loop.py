@@ -1,0 +1,151 @@
+"""The closed loop: a model fed its own outputs, and the data that this needs."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .._checks import check_values, shape_series
+from .._padding import namespace, pad_rows
+from .._programs import is_direct
+from ._data import Dataset
+from ._recurrence import AbstractRecurrence, State, system_dtype
+from ._rollout import run_outputs
+from ._states import Copies, states_at
+from ._system import as_inputs
+from ._traits import Traits, check_inputs, step_lanes
+
+# That of `valid_time`: with a larger one-step error, a forecast is wrong from its first row.
+_THRESHOLD = 0.4
+_FEW_LOOPS, _MANY_LOOPS = 4, 32
+
+
+class ClosedLoop(AbstractRecurrence):
+    """A model fed its own last output, beside the known channels that are this system's inputs.
+
+    Its state is the model's and that output. A step gives the output that it feeds back.
+    """
+
+    model: AbstractRecurrence
+
+    @property
+    def input_size(self) -> int:
+        return self.model.input_size - self.model.output_size
+
+    @property
+    def output_size(self) -> int:
+        return self.model.output_size
+
+    def init_state(self) -> State:
+        return self.model.init_state(), jnp.zeros(self.output_size, system_dtype(self.model))
+
+    def step(self, state: State, u: Float[Array, " known"]) -> tuple[State, Array]:
+        return self.model.step(state[0], jnp.concatenate([state[1], u])), state[1]
+
+    def _traits(self) -> Traits:
+        def lanes(state: State, u: Array) -> tuple[State, Array]:
+            return step_lanes(self.model, state[0], jnp.concatenate([state[1], u])), state[1]
+
+        return Traits(step_lanes=lanes)
+
+
+def forecast_after(
+    model: AbstractRecurrence, history: Float[Any, "time inputs"], known: Float[Any, "steps known"]
+) -> Float[Any, "steps outputs"]:
+    """The forecast that follows one history."""
+    state, outputs = run_outputs(model, Dataset(history))
+    # A closed loop does not forget where it started, so cutting it into lanes would be wasted.
+    return run_outputs(ClosedLoop(model), Dataset(known), state=(state, outputs[-1]), cut=False)[1]
+
+
+def forecasts(
+    model: AbstractRecurrence,
+    data: Dataset,
+    origins: Int[np.ndarray, " origins"],
+    known: Float[Any, "origins steps known"],
+    *,
+    cut: bool = True,
+) -> Float[Any, "origins steps outputs"]:
+    """The forecasts whose first rows are the outputs at these rows of `data`, side by side."""
+    starts, (count, steps, _) = states_at(model, data, origins, cut=cut), known.shape
+    width = count if not is_direct() else _FEW_LOOPS if count <= _FEW_LOOPS else _MANY_LOOPS
+    loops, results = Copies(ClosedLoop(model), width), []
+    for first in range(0, count, width):
+        own = pad_rows(np.arange(first, min(first + width, count)), width, first)
+        given = known[own].transpose(1, 2, 0).reshape(steps, loops.input_size)
+        start = jax.tree.map(lambda a, own=own: a[..., own], starts)
+        outputs = run_outputs(loops, Dataset(given), state=start, cut=False)[1]
+        results.append(outputs.reshape(steps, -1, width).transpose(2, 0, 1))
+    return namespace(results).concatenate(results)[:count]
+
+
+def check_closable(model: AbstractRecurrence, remedy: str = "") -> None:
+    """Refuse a model that cannot be fed its own outputs."""
+    if model.input_size < model.output_size:
+        raise ValueError(
+            f"{_sizes(model)}; to be fed its outputs it needs at least as many inputs.{remedy}"
+        )
+
+
+def as_loop(
+    model: Any, history: Any, steps: int, known: Any, at: str = ""
+) -> tuple[Float[Any, "time inputs"], Float[Any, "steps known"]]:
+    """The checked past of a closed loop, and its known channels, of which there may be none.
+
+    `at` says which of several histories this is.
+    """
+    history = as_inputs(model, history, f"history{at}")
+    channels, name = model.input_size - model.output_size, f"known{at}"
+    if known is None:
+        if channels:
+            raise ValueError(
+                f"{_sizes(model)}, so it needs `{name}`, of shape ({steps}, {channels})."
+            )
+        return history, np.zeros((steps, 0), history.dtype)
+    if not channels:
+        raise ValueError(f"{_sizes(model)}, which leaves no channel for `known`; leave it out.")
+    known = shape_series(name, known, channels)
+    check_values(name, known, history.dtype)
+    if len(known) != steps:
+        raise ValueError(f"`{name}` has {len(known)} rows, expected `steps`, which is {steps}.")
+    xp, known = namespace(history, known), known.astype(history.dtype)
+    # The outputs that will be fed back are not known yet, so the last true ones stand in.
+    fed = xp.broadcast_to(history[-1, : model.output_size], (steps, model.output_size))
+    check_inputs(model, xp.concatenate([fed, known], 1))
+    return history, known
+
+
+def _sizes(model: AbstractRecurrence) -> str:
+    return f"`model` has {model.input_size} inputs and {model.output_size} outputs"
+
+
+def deviation(targets: Float[np.ndarray, "rows outputs"]) -> Float[np.ndarray, " outputs"]:
+    """The unit in which the NRMSE counts each channel's errors."""
+    spread = targets.std(axis=0, dtype=np.float64)
+    return np.where(np.ptp(targets, axis=0) > 0, spread, np.abs(targets[0]) + (targets[0] == 0))
+
+
+def check_one_step(
+    subject: str,
+    series: Any,
+    inputs: Any,
+    rows: Bool[np.ndarray, " rows"],
+    position: Int[np.ndarray, " rows"] | None = None,
+) -> None:
+    """Refuse a series that, on these rows, is not the first input channels one row later."""
+    series, inputs = np.asarray(series), np.asarray(inputs, np.float64)[:, : series.shape[1]]
+    within = True if position is None else position[2:] == position[:-2] + 2
+    used = np.flatnonzero(rows[: max(len(inputs) - 2, 0)] & within)
+    if not used.size:
+        return
+    spread = deviation(inputs[used + 1])
+    one, two = (np.sqrt(np.mean(((series[used] - inputs[used + k]) / spread) ** 2)) for k in (1, 2))
+    if not one <= _THRESHOLD or two < one / 2:
+        raise ValueError(
+            f"{subject} have an NRMSE of {one:.2g} against the next row of `inputs`, and of "
+            f"{two:.2g} against the row after. A closed loop needs a one-step forecaster, as from "
+            "`fit(reservoir, series[:-1], series[1:])`; judge any other model by its one-step "
+            "error, without `horizon`."
+        )

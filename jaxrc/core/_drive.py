@@ -1,0 +1,121 @@
+"""One chunk of a run: values from the fastest layout, derivatives from the plain scan.
+
+Derivatives use the sequential scan: equal states at segment boundaries do not imply equal tangents.
+Under `vmap` time is not cut either: the batch's members are the lanes.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Float
+
+from .._checks import is_traced
+from .._platform import choices
+from ..linalg import for_platform
+from ._derivatives import with_derivatives
+from ._lanes import Tiling, interleave, run_lanes, run_steps
+from ._recurrence import AbstractRecurrence, State
+from ._scan import scan, settle_state
+from ._traits import Count, run_whole, step_lanes
+
+
+def run_chunk(
+    system: AbstractRecurrence,
+    state: State,
+    inputs: Float[Array, "time inputs"],
+    count: Count,
+    cut: bool = True,
+    interleaved: bool = False,
+) -> tuple[State, Array, Tiling | None]:
+    """The state after `count` rows, and their outputs. This is where a layout is chosen.
+
+    A traced `count` leaves the later rows as padding, whose outputs may hold anything. The outputs
+    are `(time, outputs)`, or with `interleaved`, `(outputs, rows)` in the order of the tiling that
+    is returned. Not differentiable.
+    """
+    system, steps = for_platform(system), len(inputs)
+    state = settle_state(system, state, inputs[0])
+    tiling = Tiling.of(steps, not isinstance(count, int))
+    result = None
+    if cut and tiling.lanes > 1:
+        result = run_whole(system, state, inputs, count)
+        if result is None and tiling.fits(state):
+            state, rows = run_lanes(system, state, inputs, tiling, count)
+            if interleaved:
+                return state, rows, tiling
+            return state, tiling.deinterleave(rows, steps, count), None
+    if result is None and isinstance(count, int):
+        result = _sequential(system, state, inputs)
+    state, outputs = result or run_steps(system, state, inputs, count)
+    return (state, outputs.T, Tiling(1, 1, steps, steps)) if interleaved else (state, outputs, None)
+
+
+def _sequential(system: AbstractRecurrence, state: State, inputs: Array) -> tuple[State, Array]:
+    return lax.scan(lambda x, u: system.step(x, u), state, inputs, unroll=choices().unroll)
+
+
+def drive(
+    system: AbstractRecurrence,
+    state: State,
+    inputs: Float[Array, "time inputs"],
+    *,
+    cut: bool = True,
+    interleaved: bool = False,
+) -> tuple[State, Float[Array, "time outputs"] | Float[Array, "outputs rows"]]:
+    """What `scan` gives, under any transformation, but faster. Call it under `jit`.
+
+    `cut=False` keeps time in one piece. `interleaved=True` leaves the outputs as `interleave`
+    orders them, which spares a copy; its rows of padding may then hold anything.
+    """
+    system, unroll = for_platform(system), choices().unroll
+    arrays, static = eqx.partition(system, eqx.is_array)
+
+    def step(arrays: Any, state: State, u: Array) -> tuple[State, Array]:
+        return eqx.combine(arrays, static).step(state, u)
+
+    def arrange(state: State, outputs: Array) -> tuple[State, Array]:
+        return state, interleave(outputs) if interleaved else outputs
+
+    def plain(arrays: Any, state: State, inputs: Array) -> tuple[State, Array]:
+        return arrange(*scan(eqx.combine(arrays, static), state, inputs))
+
+    if is_traced(jax.make_jaxpr(step)(arrays, state, inputs[0]).consts):
+        # The step closes over a traced value, which the custom rules below would not see.
+        return plain(arrays, state, inputs)
+
+    def sequential(arrays: Any, state: State, inputs: Array) -> tuple[State, Array]:
+        return _sequential(eqx.combine(arrays, static), state, inputs)
+
+    @custom_vmap
+    def values(arrays: Any, state: State, inputs: Array) -> tuple[State, Array]:
+        system = eqx.combine(arrays, static)
+        state, outputs, tiling = run_chunk(system, state, inputs, len(inputs), cut, interleaved)
+        if tiling is None or tiling == Tiling.of(len(inputs)):
+            return state, outputs
+        return arrange(state, outputs.T)
+
+    @values.def_vmap
+    def _(size: int, batched: Any, arrays: Any, state: State, inputs: Array) -> Any:
+        if any(jax.tree.leaves(batched[0])):
+            axes = jax.tree.map(lambda b: 0 if b else None, tuple(batched))
+            result = jax.vmap(sequential, axes)(arrays, state, inputs)
+        else:
+            lanes = jax.tree.map(
+                lambda a, b: _last_axis(a, b, size), (state, inputs), tuple(batched[1:])
+            )
+            shared = eqx.combine(arrays, static)
+            result = lax.scan(lambda x, u: step_lanes(shared, x, u), *lanes, unroll=unroll)
+            result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), result)
+        return jax.vmap(arrange)(*result), jax.tree.map(lambda _: True, result)
+
+    return with_derivatives(values, plain)(arrays, settle_state(system, state, inputs[0]), inputs)
+
+
+def _last_axis(array: Array, batched: bool, size: int) -> Array:
+    if batched:
+        return jnp.moveaxis(array, 0, -1)
+    return jnp.broadcast_to(array[..., None], (*array.shape, size))

@@ -1,0 +1,125 @@
+"""Systems without memory: the maps on either side of a model's reservoir."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .._padding import namespace, stop_gradient, to_device
+from ..linalg import multiply, per_row
+from ._system import AbstractSystem
+
+# How much of a reservoir's input bound the training rows fill, so that new data has room.
+_FILLED = 0.8
+
+
+class Scaling(AbstractSystem):
+    """`y = (u - shift) / scale`, channel by channel."""
+
+    shift: Float[Array, " inputs"]
+    scale: Float[Array, " inputs"]
+    _settings: ClassVar[tuple[str, ...]] = ("shift", "scale")
+
+    @property
+    def input_size(self) -> int:
+        return self.shift.shape[-1]
+
+    @property
+    def output_size(self) -> int:
+        return self.input_size
+
+    def init_state(self) -> tuple[()]:
+        return ()
+
+    def step(
+        self, state: tuple[()], u: Float[Array, "inputs *lanes"]
+    ) -> tuple[tuple[()], Float[Array, "inputs *lanes"]]:
+        u = jnp.asarray(u)
+        if u.shape[:1] != (self.input_size,):
+            raise ValueError(f"`u` has shape {u.shape}, expected ({self.input_size},).")
+        return state, (u - per_row(self.shift, u)) / per_row(self.scale, u)
+
+    _step_lanes = step
+
+    def apply(self, rows: Float[Any, "rows inputs"]) -> Float[Any, "rows inputs"]:
+        """Every row scaled, in NumPy unless something is traced."""
+        xp = namespace(self, rows)
+        shift, scale = xp.asarray(self.shift), xp.asarray(self.scale)
+        with np.errstate(all="ignore"):
+            return (xp.asarray(rows) - shift[None]) / scale[None]
+
+
+def as_scaling(shift: Any, scale: Any, dtype: np.dtype) -> Scaling:
+    """A `Scaling` from arrays of any kind."""
+    return Scaling(to_device(shift, dtype), to_device(scale, dtype))
+
+
+def standard_moments(
+    rows: Float[Any, "rows channels"],
+    bound: float | None,
+    known: Bool[Any, "rows channels"] | None = None,
+) -> tuple[Float[Any, " channels"], Float[Any, " channels"]]:
+    """Mean and standard deviation, safe from overflow. A constant channel is only shifted.
+
+    With a `bound`, the range is scaled into that. Entries that are not `known` do not count.
+    """
+    xp, counted = namespace(rows, known), {} if known is None else {"where": known.T}
+    # NumPy is fast and accurate along the last axis.
+    columns = np.ascontiguousarray(rows.T, np.float64) if xp is np else jnp.asarray(rows.T)
+    low = columns.min(1, initial=np.inf, **counted)
+    high = columns.max(1, initial=-np.inf, **counted)
+    if bound is None:
+        low, high = stop_gradient((low, high))
+    varies = high > low
+    centre, reach = low / 2 + high / 2, xp.where(varies, high / 2 - low / 2, 1)
+    if bound is not None:
+        return centre, reach / (_FILLED * bound)
+    unit = (columns - centre[:, None]) / reach[:, None]
+    deviation = xp.sqrt(xp.where(varies, unit.var(1, **counted), 1))
+    return centre + reach * unit.mean(1, **counted), reach * deviation
+
+
+class LinearReadout(AbstractSystem):
+    """`y = x @ weights + intercept`. `penalty` records the one that it was fitted with."""
+
+    weights: Float[Array, "features outputs"]
+    intercept: Float[Array, " outputs"]
+    penalty: Float[Array, ""]
+    _settings: ClassVar[tuple[str, ...]] = ("penalty",)
+
+    @property
+    def input_size(self) -> int:
+        return self.weights.shape[-2]
+
+    @property
+    def output_size(self) -> int:
+        return self.weights.shape[-1]
+
+    def init_state(self) -> tuple[()]:
+        return ()
+
+    def step(
+        self, state: tuple[()], u: Float[Array, "features *lanes"]
+    ) -> tuple[tuple[()], Float[Array, "outputs *lanes"]]:
+        return state, multiply(self.weights.T, u) + per_row(self.intercept, u)
+
+    _step_lanes = step
+
+
+class ModuleReadout(AbstractSystem):
+    """`y = module(x)`, for any Equinox module from one vector to another, or to one number."""
+
+    module: Callable[[Array], Array]
+    input_size: int = eqx.field(static=True)  # pyright: ignore[reportIncompatibleMethodOverride]
+    output_size: int = eqx.field(static=True)  # pyright: ignore[reportIncompatibleMethodOverride]
+
+    def init_state(self) -> tuple[()]:
+        return ()
+
+    def step(
+        self, state: tuple[()], u: Float[Array, " features"]
+    ) -> tuple[tuple[()], Float[Array, " outputs"]]:
+        return state, jnp.atleast_1d(self.module(u))

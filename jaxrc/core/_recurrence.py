@@ -1,0 +1,98 @@
+"""The four members that define a system, and what follows from them alone."""
+
+import abc
+import functools
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from .._programs import Structure, is_direct, split_arrays
+
+State = PyTree[Float[Array, "..."]]
+
+
+class AbstractRecurrence(eqx.Module):
+    """The part of `AbstractSystem` that the time loops need."""
+
+    # A subclass may give either size as a field, a class attribute or a property.
+    if TYPE_CHECKING:
+
+        @property
+        def input_size(self) -> int: ...
+
+        @property
+        def output_size(self) -> int: ...
+
+    else:
+        input_size: eqx.AbstractVar[int]
+        output_size: eqx.AbstractVar[int]
+
+    @abc.abstractmethod
+    def init_state(self) -> State:
+        """The state before the first input."""
+
+    @abc.abstractmethod
+    def step(
+        self, state: State, u: Float[Array, " inputs"]
+    ) -> tuple[State, Float[Array, " outputs"]]:
+        """The next state and the output, for one input."""
+
+
+class Sizes(NamedTuple):
+    """What the shapes of a system's arrays determine."""
+
+    dtype: np.dtype
+    """The precision that it computes in: that of its arrays and state, or JAX's default."""
+    state: Any
+    """The shapes and dtypes of `init_state()`."""
+    states: int
+    """How many numbers the state holds."""
+    weights: int
+    """How many numbers the system's arrays hold."""
+
+
+def sizes(system: AbstractRecurrence) -> Sizes:
+    """Found without compiling, and once for each structure."""
+    arrays, structure = split_arrays(system)
+    try:
+        hash(structure)
+    except TypeError:
+        return _measure(system)
+    if not is_direct():
+        return _measure(system)
+    return _cached_sizes(structure, tuple(map(_weak_type, arrays)), jnp.result_type(float))
+
+
+def system_dtype(system: AbstractRecurrence) -> np.dtype:
+    """The precision that a system computes in."""
+    return sizes(system).dtype
+
+
+def _weak_type(array: Any) -> bool:
+    return getattr(array, "weak_type", False)
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached_sizes(structure: Structure, weak: tuple[bool, ...], _default: np.dtype) -> Sizes:
+    kinds = [leaf for leaf in structure.leaves if type(leaf[0]) is tuple]
+    shapes = [jax.ShapeDtypeStruct(*kind, weak_type=w) for kind, w in zip(kinds, weak, strict=True)]
+    found: list[Sizes] = []
+    jax.eval_shape(lambda arrays: found.append(_measure(structure.fill(arrays))), shapes)
+    return found[0]
+
+
+def _measure(system: AbstractRecurrence) -> Sizes:
+    state = jax.eval_shape(lambda: system.init_state())
+    arrays, states = list(filter(eqx.is_array, jax.tree.leaves(system))), jax.tree.leaves(state)
+    floats = [a for a in (*arrays, *states) if jnp.issubdtype(a.dtype, jnp.inexact)]
+    return Sizes(
+        jnp.finfo(jnp.result_type(float, *floats)).dtype,
+        state,
+        sum(math.prod(a.shape) for a in states),
+        sum(a.size for a in arrays),
+    )

@@ -1,0 +1,76 @@
+"""One record of what a system knows about itself beyond its four members."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+from jaxtyping import Array, Float, Int
+
+from ._recurrence import AbstractRecurrence, State
+
+Count = int | Int[Array, ""]
+
+
+class Groups(NamedTuple):
+    """How many equal parts the inputs and features fall into, and whether one readout reads all."""
+
+    number: int = 1
+    shared: bool = False
+
+
+class Traits(NamedTuple):
+    """Every entry is optional. What must be computed from arrays is given as a function."""
+
+    stack_shape: tuple[int, ...] = ()
+    """The axes that `vmap` has added, where the system can tell."""
+    settings: tuple[str, ...] = ()
+    """The fields that `train` leaves alone unless it is asked."""
+    raw_channels: tuple[int, ...] = ()
+    """Input channels, such as a time step, that `fit` must leave in the user's units."""
+    copied_channels: Mapping[int, int] = {}
+    """Each output that is an input unchanged, and that input."""
+    groups: Groups = Groups()
+    check_inputs: Callable[[Any], None] | None = None
+    """Warns or raises if a series is outside the system's range."""
+    rounding_gain: Callable[[], Any] | None = None
+    """How many steps' rounding errors an output holds at once; `None` is one."""
+    step_lanes: Callable[[State, Array], tuple[State, Array]] | None = None
+    """`step` on many states along a last axis, where that is faster than `vmap`."""
+    run_whole: Callable[[State, Array, Count], tuple[State, Array] | None] | None = None
+    """A long run without a time loop: the state after `count` rows, and every output."""
+    with_readout: Callable[[Any], Any] | None = None
+    """The system for a model with this readout, where it depends on that."""
+
+
+def traits(system: Any) -> Traits:
+    """The record of `system`."""
+    return system._traits()
+
+
+def step_lanes(
+    system: AbstractRecurrence, state: State, u: Float[Array, "inputs lanes"]
+) -> tuple[State, Float[Array, "outputs lanes"]]:
+    """`step` on many states at once, held along a last axis."""
+    if (fast := traits(system).step_lanes) is not None:
+        return fast(state, u)
+    return jax.vmap(lambda x, v: system.step(x, v), in_axes=-1, out_axes=-1)(state, u)
+
+
+def run_whole(
+    system: AbstractRecurrence, state: State, inputs: Float[Array, "time inputs"], count: Count
+) -> tuple[State, Float[Array, "time outputs"]] | None:
+    """The state after `count` rows and the outputs, if the system has a faster way than lanes."""
+    fast = traits(system).run_whole
+    return None if fast is None else fast(state, inputs, count)
+
+
+def check_inputs(system: AbstractRecurrence, inputs: Float[Any, "time inputs"]) -> None:
+    """Warn or raise if known `inputs` are outside the range that `system` declares."""
+    if (check := traits(system).check_inputs) is not None:
+        check(inputs)
+
+
+def rounding_gain(system: AbstractRecurrence) -> Float[Array, ""] | float:
+    """How many steps' rounding errors an output holds at once."""
+    gain = traits(system).rounding_gain
+    return 1.0 if gain is None else gain()

@@ -1,0 +1,140 @@
+"""A trained model."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+from jaxtyping import Array, Float, Int
+
+from .._checks import as_names, is_traced
+from .._status import FAILURES, Status
+from ..core import AbstractSystem, Count, LinearReadout, Scaling, State, check_system, checks_inputs
+from ..linalg import as_dense, matmul
+from ._linear import LinearSystem, assemble_linear
+from ._volterra import VolterraKernel
+
+
+class Model(AbstractSystem):
+    """What `fit` returns: inputs are scaled, drive the reservoir, and its outputs are read out.
+
+    The scaling and the readout have no memory, so a model's state is its reservoir's.
+    `status` holds a `Status` code, which is 0 on success. `input_names` and `output_names` are
+    `None` until `with_names` gives them.
+    """
+
+    scaling: Scaling
+    reservoir: AbstractSystem
+    readout: AbstractSystem
+    status: Int[Array, ""]
+    input_names: tuple[str, ...] | None = eqx.field(static=True, default=None, kw_only=True)
+    output_names: tuple[str, ...] | None = eqx.field(static=True, default=None, kw_only=True)
+
+    def with_names(self, inputs: Iterable[str], outputs: Iterable[str]) -> "Model":
+        """The same model, with a name for each input and each output channel.
+
+        The names are saved with the model, and kept by `reduce` and `train`. The command line
+        finds a table's columns by them. In Python, channels are always taken in order.
+        """
+        return dataclasses.replace(
+            self,
+            input_names=as_names("inputs", inputs, self.input_size),
+            output_names=as_names("outputs", outputs, self.output_size),
+        )
+
+    def _around(
+        self,
+        reservoir: AbstractSystem,
+        readout: AbstractSystem | None = None,
+        status: Int[Array, ""] | None = None,
+    ) -> "Model":
+        """A model of the same channels on another reservoir. What is `None` is kept."""
+        return Model(
+            self.scaling,
+            reservoir,
+            self.readout if readout is None else readout,
+            self.status if status is None else status,
+            input_names=self.input_names,
+            output_names=self.output_names,
+        )
+
+    @property
+    def input_size(self) -> int:
+        return self.reservoir.input_size
+
+    @property
+    def output_size(self) -> int:
+        return self.readout.output_size
+
+    def init_state(self) -> State:
+        return self.reservoir.init_state()
+
+    def step(
+        self, state: State, u: Float[Array, " inputs"]
+    ) -> tuple[State, Float[Array, " outputs"]]:
+        state, x = self.reservoir.step(state, self.scaling.step((), u)[1])
+        return state, self.readout.step((), x)[1]
+
+    def __sub__(self, other: "Model") -> LinearSystem:
+        """For two models on linear reservoirs, the system whose output is their difference."""
+        pair = [model._unscaled() if isinstance(model, Model) else None for model in (self, other)]
+        if pair[0] is None or pair[1] is None:
+            return NotImplemented
+        return pair[0] - pair[1]
+
+    def _linear(self) -> LinearSystem | None:
+        """The reservoir and the readout as one system of the scaled inputs, if both are linear."""
+        if type(self.reservoir) is not LinearSystem or type(self.readout) is not LinearReadout:
+            return None
+        return self.reservoir._read_by(self.readout)
+
+    def _unscaled(self) -> LinearSystem | None:
+        if (system := self._linear()) is None:
+            return None
+        B, D = (matrix / self.scaling.scale[None] for matrix in (as_dense(system.B), system.D))
+        bias, offset = system._constants()
+        bias, offset = bias - matmul(B, self.scaling.shift), offset - matmul(D, self.scaling.shift)
+        return assemble_linear(system.A, B, system.C, D, system.reads, bias, offset, system.x0)
+
+    def _run_whole(self, state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
+        system = self._linear()
+        return system and system._run_whole(state, self.scaling.apply(inputs), count)
+
+    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
+        if checks_inputs(self.reservoir):
+            self.reservoir._warn_beyond_bound(self.scaling.apply(inputs))
+
+    def _raw_channels(self) -> tuple[int, ...]:
+        return self.reservoir._raw_channels()
+
+    def _rounding_gain(self) -> Float[Array, ""] | float:
+        return self.reservoir._rounding_gain()
+
+    def _stack_shape(self) -> tuple[int, ...]:
+        return self.scaling.shift.shape[:-1]
+
+    def _step_lanes(
+        self, state: State, u: Float[Array, "inputs lanes"]
+    ) -> tuple[State, Float[Array, "outputs lanes"]]:
+        state, x = self.reservoir._step_lanes(state, self.scaling._step_lanes((), u)[1])
+        return state, self.readout._step_lanes((), x)[1]
+
+
+def check_fitted(model: AbstractSystem, name: str = "model") -> None:
+    """Raise if `model` comes from a fit that failed under a transformation."""
+    if isinstance(model, Model) and not is_traced(model.status) and int(model.status) in FAILURES:
+        raise ValueError(
+            f"`{name}` comes from a failed fit or reduction, with status "
+            f"{Status(int(model.status)).name}; make that call directly to see why."
+        )
+
+
+def check_working(name: str, system: Any) -> None:
+    """Raise unless `system` is one system that can run, and not the result of a failed fit."""
+    check_system(name, system)
+    if isinstance(system, VolterraKernel) and not system.output_size:
+        raise ValueError(
+            f"`{name}` is a VolterraKernel, which has no state or outputs until `fit` gives it "
+            "anchors; pass the fitted model."
+        )
+    check_fitted(system, name)

@@ -1,0 +1,65 @@
+"""The rows that members are fitted on, and those that they are scored on."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from ..core import Dataset, as_dataset
+
+
+class Data(NamedTuple):
+    """Both timelines hold NumPy arrays. For whole sequences, targets have a row for each."""
+
+    training: Dataset
+    held: Dataset
+    """The rows that are run for validation, which may include a washout or earlier rows."""
+    scored: Bool[np.ndarray, " rows"]
+    """Those of them that count, missing targets included."""
+    continues: bool
+    """Whether `held` goes on from the state that `training` ends in."""
+    washout: int
+
+
+def split_data(
+    inputs: Any, targets: Any, validation: Any, washout: int, input_size: int, dtype: np.dtype
+) -> Data:
+    """Check the data, and hold out a trailing fraction of each series or a pair of its own."""
+
+    def read(inputs: Any, targets: Any) -> Dataset:
+        return as_dataset(inputs, targets, input_size, washout, dtype)
+
+    training, held, scored, overlaps = (whole := read(inputs, targets)).split(
+        validation, washout, read
+    )
+    if overlaps:
+        kept = np.add.reduceat(~scored, whole.starts, dtype=int)
+        for short in np.flatnonzero(kept <= washout)[:1]:
+            length = whole.lengths[short]
+            raise ValueError(
+                f"Of a series' {length} rows, `validation` takes {length - kept[short]} and "
+                f"`washout` {washout}, which leaves none to fit."
+            )
+    if overlaps and whole.position is None:
+        return _checked(Data(training, held.rows(scored), scored[scored], True, washout))
+    return _checked(Data(training, held, scored, False, washout))
+
+
+def positions(data: Dataset) -> Int[np.ndarray, " rows"]:
+    """Each row's position in its own series."""
+    return np.arange(len(data.inputs)) if data.position is None else np.asarray(data.position)
+
+
+def present(data: Dataset) -> Bool[np.ndarray, " rows"]:
+    """The rows whose target is not missing."""
+    return np.isnan(data.targets).sum(axis=1) == 0
+
+
+def _checked(data: Data) -> Data:
+    if not (present(data.training) & (positions(data.training) >= data.washout)).any():
+        raise ValueError("`targets` is NaN in every training row after the washout.")
+    if (count := np.sum(present(data.held) & data.scored)) < 2:
+        raise ValueError(
+            f"`validation` leaves {count} rows with a target to score, expected at least 2."
+        )
+    return data

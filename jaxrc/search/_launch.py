@@ -1,0 +1,78 @@
+"""Compiling a job's program, and keeping its devices busy.
+
+A CPU runs the many small kernels of one batch on one core, so there several batches run at once.
+Threads only call compiled code: JAX's settings, such as its precision, do not reach other threads.
+"""
+
+import contextlib
+import functools
+import os
+import re
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import equinox as eqx
+import jax
+import threadpoolctl
+from jax.sharding import Mesh
+
+from .._devices import replicate
+from .._programs import COMPILER_OPTIONS
+from ._program import Batch, Job, Outcome, program
+
+compile_quickly: Any = functools.partial(eqx.filter_jit, compiler_options=COMPILER_OPTIONS)  # pyright: ignore
+_jitted = compile_quickly(program)
+# Such a call blocks one of XLA's threads until the others have done its work. As many at once as
+# there are threads would wait for ever.
+_BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
+
+
+def most_threads(mesh: Mesh) -> int:
+    """How many rounds of batches it pays to run at once."""
+    if mesh.size > 1 or mesh.devices[0].platform != "cpu":
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Launcher:
+    """Starts rounds of one job's batches, in the order given."""
+
+    def __init__(self, job: Job, mesh: Mesh, pool: ThreadPoolExecutor) -> None:
+        self._job, self._mesh, self._pool = replicate(job, mesh), mesh, pool
+        self._programs: dict[bool, Any] = {}
+        self._turn: Any = contextlib.nullcontext()
+
+    def compiled(self, batches: Batch, careful: bool) -> Any:
+        """The program, compiled when first needed."""
+        if careful not in self._programs:
+            lowered = _jitted.lower(self._job, batches, careful, self._mesh)
+            if not self._programs and _BATCHED_LAPACK.search(lowered.as_text()):
+                self._turn = threading.Lock()
+            self._programs[careful] = lowered.compile()
+        return self._programs[careful]
+
+    def start(self, batches: Batch, careful: bool) -> "Future[Outcome]":
+        """The scores and statuses to come, as `(devices, members, columns)`."""
+        compiled = self.compiled(batches, careful)
+
+        def run() -> Outcome:
+            with self._turn:
+                return jax.block_until_ready(compiled(self._job, batches, careful, self._mesh))
+
+        return self._pool.submit(run)
+
+
+@contextlib.contextmanager
+def launching(job: Job, mesh: Mesh, threads: int) -> Iterator[Launcher]:
+    """A launcher. While batches share the cores, LAPACK's own threads would only spin on them."""
+    import scipy.linalg  # noqa: F401  JAX calls its LAPACK, which must be loaded to be limited.
+
+    crowded = mesh.devices[0].platform == "cpu" and threads * mesh.size > 1
+    pool = ThreadPoolExecutor(threads)
+    with threadpoolctl.threadpool_limits(1, "blas") if crowded else contextlib.nullcontext():
+        try:
+            yield Launcher(job, mesh, pool)
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,249 @@
+"""Many systems of one structure, run side by side.
+
+Arrays have seeds on their first axis. Those that differ between the points of one seed have the
+points on their last, so that a gather by that seed's one pattern moves a whole vector. The others
+are computed and held once.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Bool, Float, Int
+
+from .._platform import choices
+from ..core import AbstractSystem, State, settle_state
+from ..families import ESN
+from ..linalg import Dense, FixedDegree, matmul
+
+_SUMMED_IN_LINE = 16
+
+
+class Members(eqx.Module):
+    """A system for each seed and point. Member `seed * points + point` is `members[that]`."""
+
+    arrays: list[Array]
+    varies: tuple[bool, ...] = eqx.field(static=True)
+    """Which arrays have an axis of points."""
+    join: Callable[[list[Array]], AbstractSystem] = eqx.field(static=True)
+    seeds: int = eqx.field(static=True)
+    points: int = eqx.field(static=True)
+
+    @staticmethod
+    def stack(make: Callable[[Any, Any], AbstractSystem], seeds: Any, points: Any) -> "Members":
+        """`make(seed, point)` along the first axes of an array and of a pytree of arrays."""
+        found: dict[str, Any] = {}
+
+        @custom_vmap
+        def note(arrays: list[Array], point: Any) -> list[Array]:
+            return arrays
+
+        @note.def_vmap
+        def _(size: int, batched: Any, arrays: list[Array], point: Any) -> Any:
+            found["varies"] = tuple(batched[0])
+            return arrays, batched[0]
+
+        def one(seed: Any, point: Any) -> list[Array]:
+            arrays, static = eqx.partition(make(seed, point), eqx.is_array)
+            leaves, layout = jax.tree.flatten(arrays)
+            found["join"] = lambda leaves: eqx.combine(jax.tree.unflatten(layout, leaves), static)
+            return note([jnp.asarray(leaf) for leaf in leaves], point)
+
+        def for_seed(seed: Any) -> list[Array]:
+            arrays = jax.vmap(functools.partial(one, seed), out_axes=-1)(points)
+            return [a if own else a[..., 0] for a, own in zip(arrays, found["varies"], strict=True)]
+
+        # Under `vmap`, keys of other generators do not give the numbers that each gives alone.
+        keyed = jnp.issubdtype(seeds.dtype, jax.dtypes.prng_key)
+        alone = keyed and str(jax.random.key_impl(seeds)) != "threefry2x32"
+        arrays = lax.map(for_seed, seeds) if alone else _over_seeds(for_seed, seeds)
+        return Members(arrays, found["varies"], found["join"], _length(seeds), _length(points))
+
+    def __len__(self) -> int:
+        return self.seeds * self.points
+
+    def __getitem__(self, member: Any) -> AbstractSystem:
+        seed, point = divmod(member, self.points)
+        pairs = zip(self.arrays, self.varies, strict=True)
+        return self.join([a[seed][..., point] if own else a[seed] for a, own in pairs])
+
+    def init_state(self, u: Float[Array, " inputs"]) -> State:
+        """Every member's initial state. Its arrays are `(seeds, ..., points)`."""
+
+        def one(system: AbstractSystem) -> State:
+            return settle_state(system, system.init_state(), u)
+
+        return self._by_seed(lambda arrays: self._by_point(one, arrays))
+
+    def last_state(self, inputs: Float[Array, "rows inputs"]) -> State:
+        """Every member's state after a run. Points whose states are alike run once."""
+
+        def one(system: AbstractSystem) -> State:
+            first = settle_state(system, system.init_state(), inputs[0])
+            return lax.scan(lambda x, u: (system.step(x, u)[0], None), first, inputs)[0]
+
+        return self._by_seed(lambda arrays: self._by_point(one, arrays))
+
+    def step(
+        self, state: State, u: Float[Array, "#seeds inputs #points"]
+    ) -> tuple[State, Float[Array, "seeds outputs points"]]:
+        """One step of every member."""
+
+        def for_seed(arrays: list[Array], state: State, u: Array) -> tuple[State, Array]:
+            if self._is_plain_network(arrays):
+                pairs = zip(arrays, self.varies, strict=True)
+                state = _step_network(
+                    self.join([a if own else a[..., None] for a, own in pairs]), state, u
+                )
+                return state, state
+            u = jnp.broadcast_to(u, (len(u), self.points))
+            return self._by_point(lambda system, x, v: system.step(x, v), arrays, state, u)
+
+        return self._by_seed(for_seed, state, jnp.broadcast_to(u, (self.seeds, *u.shape[1:])))
+
+    def run(
+        self,
+        state: State,
+        inputs: Float[Array, "rows inputs"],
+        restarts: Bool[Array, " rows"] | None,
+        real: Bool[Array, " rows"] | None = None,
+    ) -> tuple[State, Float[Array, "rows members outputs"]]:
+        """Drive all members. A row that is not `real` leaves the state as it is."""
+        advance = self.stepper(inputs[0], restarts is not None)
+
+        def step(state: State, row: Any) -> tuple[State, Array]:
+            after, y = advance(state, *row[:2])
+            # Transposing here, in the cache, is several times faster than after the run.
+            y = lax.collapse(y.swapaxes(1, 2), 0, 2)
+            return after if real is None else _select(row[2], after, state), y
+
+        return lax.scan(step, state, (inputs, restarts, real), unroll=choices().unroll)
+
+    def stepper(
+        self, like: Float[Array, " inputs"], restarting: bool
+    ) -> Callable[[State, Array, Any], tuple[State, Array]]:
+        """A step on one input for all, from the initial state if a third argument is set."""
+        first = self.init_state(like) if restarting else None
+
+        def advance(state: State, u: Array, restart: Any) -> tuple[State, Array]:
+            return self.step(
+                _select(restart, first, state) if restarting else state, u[None, :, None]
+            )
+
+        return advance
+
+    def _by_seed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        numbered = (jnp.arange(self.seeds), self.arrays, *arguments)
+        return _over_seeds(lambda parts: function(*parts[1:]), numbered)
+
+    def _by_point(self, function: Callable[..., Any], arrays: list[Array], *arguments: Any) -> Any:
+        axes = ([-1 if own else None for own in self.varies], *[-1] * len(arguments))
+        return jax.vmap(
+            lambda arrays, *rest: function(self.join(arrays), *rest),
+            axes,
+            -1,
+            axis_size=self.points,
+        )(arrays, *arguments)
+
+    def _is_plain_network(self, arrays: list[Array]) -> bool:
+        system = self.join(arrays)
+        if type(system) is not ESN or type(system.A) not in (Dense, FixedDegree):
+            return False
+        pairs = zip(arrays, self.varies, strict=True)
+        one_pattern = all(eqx.is_inexact_array(a) or not own for a, own in pairs)
+        return one_pattern and eqx.is_array(system.B) and system.E is None and system.e is None
+
+
+def _select(first: Bool[Array, ""], a: State, b: State) -> State:
+    return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
+
+
+def _length(tree: Any) -> int:
+    return len(jax.tree.leaves(tree)[0])
+
+
+def _over_seeds(function: Callable[[Any], Any], seeds: Any) -> Any:
+    """`vmap`, except that one seed keeps the plain gathers that XLA runs fastest."""
+    if _length(seeds) > 1:
+        return jax.vmap(function)(seeds)
+    return jax.tree.map(lambda a: a[None], function(jax.tree.map(lambda a: a[0], seeds)))
+
+
+def _step_network(
+    network: Any, state: Float[Array, "states points"], u: Float[Array, "inputs #points"]
+) -> Float[Array, "states points"]:
+    """`ESN.step` on arrays with a last axis of points, or of one, which `vmap` would move."""
+    if isinstance(network.A, Dense):
+        total = products(network.A.matrix, state)
+    else:
+        indices, values = network.A.indices[..., 0], network.A.values
+
+        def link(k: Any) -> Array:
+            rows = state.at[indices[k]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            return values[k] * rows
+
+        first = min(len(values), _SUMMED_IN_LINE)
+        total = functools.reduce(operator.add, map(link, range(first)))
+        if first < len(values):
+            total = lax.fori_loop(first, len(values), lambda k, s: s + link(k), total)
+    update = network.activation(total + products(network.B, u) + network.bias)
+    leak = jnp.atleast_2d(network.leak)
+    return (1 - leak) * state + leak * update
+
+
+def products(
+    matrices: Float[Array, "rows columns #points"], x: Float[Array, "columns #points"]
+) -> Float[Array, "rows #points"]:
+    """Each point's matrix times its vector."""
+    if len(x) <= 4:
+        return functools.reduce(operator.add, (matrices[:, j] * x[j, None] for j in range(len(x))))
+    if matrices.shape[-1] == 1:
+        return matmul(matrices[..., 0], x)
+    return jnp.sum(matrices * x[None], 1)
+
+
+class Chosen(eqx.Module):
+    """The members that a batch is for. The others only fill its shape, or are already done."""
+
+    order: Int[Array, " members"]
+    """All members, the chosen first."""
+    count: Int[Array, ""]
+
+    def update(self, function: Callable[..., Any], results: Any, *arguments: Any) -> Any:
+        """`results`, with each chosen member's part replaced by `function(member, part, ...)`.
+
+        All arrays have members on their first axis. Other members' parts may hold anything.
+        """
+        if choices().side_by_side:
+            return jax.vmap(function)(jnp.arange(len(self.order)), results, *arguments)
+
+        def one(turn: Array, results: Any) -> Any:
+            member = lax.dynamic_index_in_dim(
+                self.order, turn, 0, False, allow_negative_indices=False
+            )
+            own = dict(index=member, axis=0, allow_negative_indices=False)
+            parts = jax.tree.map(
+                lambda a: lax.dynamic_index_in_dim(a, keepdims=False, **own), (results, *arguments)
+            )
+            return jax.tree.map(
+                lambda a, part: lax.dynamic_update_index_in_dim(a, part, **own),
+                results,
+                function(member, *parts),
+            )
+
+        return lax.fori_loop(0, self.count, one, results)
+
+
+def over(function: Callable[[Any], Any], arguments: Any) -> Any:
+    """`vmap` on an accelerator, and one after another on a CPU.
+
+    There a batch of LAPACK calls blocks one of XLA's threads until the others have done its work,
+    so that programs which run at once could wait for each other for ever.
+    """
+    return jax.vmap(function)(arguments) if choices().side_by_side else lax.map(function, arguments)

@@ -1,0 +1,134 @@
+"""What a group's members look like, and how they are cut into batches that fit in memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Bool, Int, PRNGKeyArray
+
+from .._checks import as_dtype
+from .._platform import choices
+from ..core import (
+    AbstractSystem,
+    Groups,
+    check_system,
+    even_chunks,
+    has_fit_hook,
+    most_rows,
+    system_dtype,
+    traits,
+)
+from ..families import VolterraKernel
+from ._fitting import block_rows
+from ._frozen import Frozen
+from ._grid import Group
+
+# From about this many penalties, one decomposition costs less than a Cholesky factor for each.
+MANY_PENALTIES = 40
+
+
+class Blueprint(NamedTuple):
+    """The sizes of a group's reservoirs."""
+
+    inputs: int
+    features: int | None
+    """`None` for a kernel, which has as many as there are rows."""
+    states: int
+    weights: int
+    groups: Groups | None
+    """`None` unless the members have a say in their training. `features` are then one group's."""
+    dtype: np.dtype
+
+    def numbers(self, rows: int, outputs: int, penalties: int) -> tuple[int, int]:
+        """How many numbers each member holds during a fit, and how many more while it is solved."""
+        if self.groups is not None and self.features is not None:
+            # Such members are fitted in turn, a group at a time, with the blocks that `fit` takes.
+            number, shared = self.groups
+            data = 8 * rows * (self.inputs + outputs)
+            rows, own = rows * number if shared else rows, max(outputs // number, 1)
+            block = (
+                4
+                * even_chunks(rows, 2 * most_rows(self.features, self.dtype.itemsize))
+                * self.features
+            )
+            models = penalties * (3 * outputs * (self.features + outputs) + 4 * self.states)
+            solving = sum(self._replace(groups=None).numbers(rows, own, penalties))
+            return 4 * self.weights, solving + data + block + models
+        features = rows if self.features is None else self.features
+        held = 4 * (self.weights + self.states) + 3 * penalties * features * outputs
+        together = penalties if choices().side_by_side and penalties < MANY_PENALTIES else 1
+        if self.features is None:
+            return held + 2 * rows**2, 12 * together * rows**2
+        if rows < features:
+            return held + 2 * rows * features, 4 * rows * features + 6 * rows**2
+        side, block = int(1.1 * features) + outputs + 33, min(rows, block_rows(features))
+        solving = (6 + 3 * together) * side**2 + 4 * block * side
+        return held + 2 * block * features + 2 * side**2, solving
+
+
+def inspect(
+    build: Callable[..., AbstractSystem], group: Group, key: PRNGKeyArray
+) -> tuple[Frozen, Blueprint]:
+    """`build` as a function of a key and the group's floats, and its sizes. Nothing is computed."""
+    found = []
+
+    def make(key: PRNGKeyArray, floats: dict[str, jax.Array]) -> AbstractSystem:
+        system = build(key=key, **group.fixed, **floats)
+        check_system("build(...)", system)
+        features = None if isinstance(system, VolterraKernel) else system.output_size
+        groups = traits(system).groups if has_fit_hook(system) else None
+        features = system.output_size // groups.number if groups else features
+        weights = sum(leaf.size for leaf in jax.tree.leaves(system) if eqx.is_array(leaf))
+        sizes = system.input_size, features, system.state_size, weights, groups
+        found.append(Blueprint(*sizes, system_dtype(system)))
+        return system
+
+    floats = {name: np.zeros((), as_dtype(None)) for name in group.floats}
+    try:
+        return Frozen(make, key, floats), found[0]
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise TypeError(
+            f"`build` needs the value of a traced argument, one of {['key', *floats]}. Compute "
+            "with jax.numpy, or give that axis integers, which compile once each, and convert them "
+            "inside `build`."
+        ) from error
+
+
+def batch_shape(seeds: int, points: int, most: int) -> tuple[int, int]:
+    """Seeds and points of a batch of at most `most` members. Points share more, and go first."""
+
+    def fill(count: int, room: int) -> int:
+        # A CPU solves no padding, and multiplies whole vectors; few shapes mean few programs.
+        return min(count if choices().side_by_side else 1 << (count - 1).bit_length(), room)
+
+    width = fill(points, most)
+    return fill(seeds, most // width), width
+
+
+def members_within(budget: float, held: int, solving: int) -> int:
+    """How many members a budget of bytes has room for."""
+    if choices().side_by_side:
+        return math.floor(min(budget / (held + solving), 2**31))
+    return math.floor(min((budget - solving) / held, 2**31))
+
+
+class Tile(NamedTuple):
+    """A batch's place in its group. Its last seed and point are repeated to fill the shape."""
+
+    seeds: Int[np.ndarray, " seeds"]
+    points: Int[np.ndarray, " points"]
+    wanted: Bool[np.ndarray, "seeds points"]
+
+
+def tiles(wanted: Bool[np.ndarray, "seeds points"], shape: tuple[int, int]) -> Iterator[Tile]:
+    """The batches that hold any wanted member. They do not depend on which others are wanted."""
+    (seeds, points), (height, width) = wanted.shape, shape
+    padded = np.pad(wanted, ((0, -seeds % height), (0, -points % width)))
+    for top in range(0, seeds, height):
+        for left in range(0, points, width):
+            if (own := padded[top : top + height, left : left + width]).any():
+                rows, columns = top + np.arange(height), left + np.arange(width)
+                yield Tile(np.minimum(rows, seeds - 1), np.minimum(columns, points - 1), own)

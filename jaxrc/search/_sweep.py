@@ -1,0 +1,203 @@
+"""A grid of models, fitted and scored as batches of one compiled program."""
+
+import copy
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from .._checks import as_key, as_positive, as_real, as_size, require_host
+from .._devices import as_mesh, require_same
+from .._status import Status
+from ..core import AbstractSystem
+from ..training import ModelSpace, as_summary
+from ._classifying import classifying_job
+from ._data import split_data
+from ._grid import Grid, require_members
+from ._labelled import LABEL_SCORES, as_label_scorer, split_labelled
+from ._plan import inspect
+from ._program import Job
+from ._result import Refit, Sweep
+from ._scoring import Score, as_scorer
+from ._store import open_directory
+from ._study import Part, Study, Table
+
+Build = Callable[..., AbstractSystem]
+
+
+def sweep(
+    build: Build,
+    grid: Any,
+    inputs: Any,
+    targets: Any,
+    *,
+    key: PRNGKeyArray | None,
+    seeds: int = 1,
+    penalties: Any = None,
+    washout: int = 0,
+    validation: Any = 0.2,
+    score: str | Score | None = None,
+    horizon: int | None = None,
+    representation: str | ModelSpace | None = None,
+    standardize: bool = True,
+    directory: str | os.PathLike[str] | None = None,
+    devices: Any = None,
+    batch_size: int | None = None,
+    memory: float | None = None,
+) -> Sweep:
+    """Fit a ridge readout on every reservoir of a grid, for every penalty, and score each.
+
+    Args:
+        build: `build(key=..., **point)` makes a reservoir. It is traced, so it must be pure.
+        grid: Maps names to values, or is a list of points. Floats are traced; any other value
+            compiles once.
+        inputs: As for `fit`: one series, a stack or a list.
+        targets: The same rows; NaN where missing. With a `representation`, labels.
+        key: Seed `i` builds with `jax.random.split(key, seeds)[i]`, at every point.
+        seeds: How many reservoirs to draw at each point.
+        penalties: Those of `Ridge`; `None` is a path that suits the precision.
+        washout: Steps at the start of each series that are neither fitted nor scored.
+        validation: The trailing fraction of each series that is scored and not fitted, or an
+            `(inputs, targets)` pair. With a label for each sequence, the fraction is of each
+            class's sequences.
+        score: "nrmse", "nmse", "rmse", "mse", "valid_time", which gives minus the valid steps, or
+            a JAX function of predictions and targets. For labels, "log_loss", "error_rate" or a
+            function of probabilities and one-hot targets. `None` is the first. Lower is better.
+        horizon: Scores closed-loop forecasts of this many steps from 20 starts, and not one step.
+            For "valid_time", `None` is half of the validation rows, and at most 1,000.
+        representation: Makes the members classifiers, as for `fit_classifier`.
+        standardize: As for `fit`.
+        directory: Keeps finished batches, so that the same call carries on after an interruption.
+        devices: Those that share the members; `None` is all of `jax.devices()`.
+        batch_size: The most members in one batch on one device; `None` suits the platform.
+        memory: The bytes that batches may take on each device; `None` is half of it.
+
+    Returns:
+        Scores and statuses by axis, the best point, and its model.
+    """
+    arguments = (grid, inputs, targets, key, penalties, validation, representation)
+    require_host("sweep", "`fit`", arguments)
+    if not isinstance(directory, str | os.PathLike | None):
+        raise TypeError(f"`directory` must be a path or None, but is {directory!r:.80}.")
+    options = washout, validation, score, horizon, standardize, devices, batch_size, memory
+    study = prepare(
+        build, Grid(grid), inputs, targets, as_key(key), seeds, *options, representation
+    )
+    penalties = as_penalties(penalties, study.parts[0].blueprint.dtype, representation is not None)
+    require_same(study.mesh, penalties=penalties, directory=directory is None)
+    table = Table.pending(len(study.grid) * len(study.keys), len(penalties))
+    record = open_directory(directory, study, penalties, table)
+    study.fill(table, np.broadcast_to(penalties, table.scores.shape), record)
+    if not np.isfinite(table.scores).any():
+        faults = ", ".join(Status(code).name for code in np.unique(table.status))
+        warnings.warn(f"Every member of the sweep failed, with status {faults}.", stacklevel=2)
+    refit = Refit(*copy.deepcopy((inputs, targets)), study.parts[0].data.washout, bool(standardize))
+    return Sweep(study, penalties, table, refit)
+
+
+def prepare(
+    build: Build,
+    grid: Grid,
+    inputs: Any,
+    targets: Any,
+    key: PRNGKeyArray,
+    seeds: int,
+    washout: int,
+    validation: Any,
+    score: Any,
+    horizon: int | None,
+    standardize: bool,
+    devices: Any = None,
+    batch_size: int | None = None,
+    memory: float | None = None,
+    representation: str | ModelSpace | None = None,
+) -> Study:
+    """Check everything, for every group of points, before any member runs."""
+    if not callable(build) or isinstance(build, AbstractSystem):
+        raise TypeError(
+            f"`build` must be a function that makes a reservoir, but is a {type(build).__name__}; "
+            "pass one such as functools.partial(jaxrc.ESN, 1, 100)."
+        )
+    washout = as_size("washout", washout, 0)
+    require_members(len(grid) * (seeds := as_size("seeds", seeds)))
+    keys = split_key(key, seeds)
+    labelled, standardize = representation is not None, bool(standardize)
+    summary, score = as_summary(representation) if labelled else None, as_score(score, labelled)
+
+    @functools.cache
+    def problem(input_size: int, dtype: np.dtype) -> Any:
+        if labelled:
+            data = split_labelled(inputs, targets, summary, validation, washout, input_size, dtype)
+            return data, as_label_scorer(score, horizon, data)
+        data = split_data(inputs, targets, validation, washout, input_size, dtype)
+        return data, as_scorer(score, horizon, data)
+
+    parts = []
+    for group in grid.groups():
+        frozen, blueprint = inspect(build, group, keys[0])
+        data, scorer = problem(blueprint.inputs, blueprint.dtype)
+        if labelled:
+            settings = summary, scorer, standardize, score != "error_rate"
+            blueprint, job = classifying_job(frozen, blueprint, data, *settings)
+        else:
+            job = Job(frozen, data.training, washout, standardize, scorer, data.continues)
+        parts.append(Part(group, blueprint, data, job))
+    mesh = as_mesh(jax.devices() if devices is None else devices)
+    batch_size = None if batch_size is None else as_size("batch_size", batch_size)
+    memory = None if memory is None else float(as_positive("memory", memory, "float32"))
+    study = Study(grid, keys, parts, mesh, batch_size, memory, representation)
+    require_same(
+        mesh,
+        representation=list(repr(study.classifies()).encode()),
+        grid=grid.columns,
+        key=keys,
+        inputs=parts[0].data,
+        build=[part.blueprint[:-1] for part in parts],
+        score=list(score.encode()) if isinstance(score, str) else None,
+        horizon=horizon,
+        standardize=standardize,
+        batch_size=batch_size,
+    )
+    return study
+
+
+def as_score(score: Any, labelled: bool) -> Any:
+    """`score`, or the usual one for labels or for targets."""
+    if not labelled and isinstance(score, str) and score in LABEL_SCORES:
+        raise ValueError(
+            f"`score` is {score!r}, which is a classifier's; pass a `representation` too, such as "
+            '"mean" or "steps".'
+        )
+    return ("log_loss" if labelled else "nrmse") if score is None else score
+
+
+def split_key(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
+    """Typed keys, also from one of `jax.random.PRNGKey`."""
+    keys = jax.random.split(key, count)
+    typed = jnp.issubdtype(keys.dtype, jax.dtypes.prng_key)
+    return keys if typed else jax.random.wrap_key_data(keys)
+
+
+def as_penalties(
+    penalties: Any, dtype: np.dtype, labelled: bool = False
+) -> Float[np.ndarray, " penalties"]:
+    """The given ones, or eight that span what the precision resolves, or what labels need."""
+    if penalties is None:
+        powers = range(-12, 3, 2) if dtype == np.float64 else range(-5, 3)
+        powers = range(-4, 4) if labelled else powers
+        return np.array([float(f"1e{power}") for power in powers])
+    path = np.atleast_1d(np.asarray(as_real("penalties", penalties), np.float64))
+    if path.ndim != 1 or not path.size:
+        raise ValueError(
+            f"`penalties` has shape {path.shape}, expected a list of numbers, "
+            "such as [1e-6, 1e-4, 1e-2]."
+        )
+    if (bad := ~((path >= 0) & (path <= np.finfo(dtype).max))).any():  # pyright: ignore
+        raise ValueError(f"`penalties` must be finite and not negative, but holds {path[bad][0]}.")
+    return path

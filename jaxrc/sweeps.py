@@ -1,0 +1,5 @@
+"""An earlier import path of names that are now in `search`."""
+
+from .search import Ensemble, Search, Sweep, sweep, tune
+
+__all__ = ["Ensemble", "Search", "Sweep", "sweep", "tune"]
