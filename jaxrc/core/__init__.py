@@ -35,6 +35,7 @@ from ._rollout import Chunk, in_chunks, rollout, run, run_outputs, scan_chunks
 from ._scan import checkpointed_scan, scan, settle_state
 from ._stacks import pick, stack, structure
 from ._states import Copies, WithState, states_at
+from ._subclasses import as_built_in, recast
 from ._system import (
     AbstractSystem,
     System,
@@ -51,6 +52,7 @@ from ._traits import (
     Groups,
     Traits,
     check_inputs,
+    normal_form,
     rounding_gain,
     run_whole,
     step_lanes,

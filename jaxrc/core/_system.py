@@ -18,6 +18,7 @@ from ._data import Dataset
 from ._prepare import FitOptions, FitResult, Solve
 from ._recurrence import AbstractRecurrence, State, sizes, system_dtype
 from ._rollout import run
+from ._subclasses import behaves_as
 from ._summary import summarize
 from ._traits import Count, Groups, Traits, check_inputs, traits
 
@@ -38,7 +39,7 @@ class AbstractSystem(AbstractRecurrence):
         super().__init_subclass__(**kwargs)
         # An inherited fast step would compute the parent's recurrence, not this one's.
         for name in ("_step_lanes", "_run_whole"):
-            if name not in vars(cls):
+            if name not in vars(cls) and not behaves_as(cls, cls.__mro__[1]):
                 setattr(cls, name, vars(AbstractSystem)[name])
         if cls.__module__.startswith("jaxrc.") and "step" in vars(cls):
             cls.step = _compiled_when_direct(vars(cls)["step"])

@@ -1,5 +1,6 @@
 """One record of what a system knows about itself beyond its four members."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 from jaxtyping import Array, Float, Int
 
 from ._recurrence import AbstractRecurrence, State
+from ._subclasses import as_built_in, behaves_as
 
 Count = int | Int[Array, ""]
 
@@ -40,11 +42,28 @@ class Traits(NamedTuple):
     """A long run without a time loop: the state after `count` rows, and every output."""
     with_readout: Callable[[Any], Any] | None = None
     """The system for a model with this readout, where it depends on that."""
+    normal_form: Callable[[], Any] | None = None
+    """An `ESN`, `LinearSystem` or `StateAffine` with the same state and outputs."""
 
 
 def traits(system: Any) -> Traits:
     """The record of `system`."""
-    return system._traits()
+    record = system._traits()
+    return record if _inherits_unchanged(type(system)) else record._replace(normal_form=None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _inherits_unchanged(cls: type) -> bool:
+    return behaves_as(cls, next(kind for kind in cls.__mro__ if "_traits" in vars(kind)))
+
+
+def normal_form(system: AbstractRecurrence) -> Any:
+    """An equivalent system of exactly the class `ESN`, `LinearSystem` or `StateAffine`, or `None`.
+
+    It has the same state and the same outputs.
+    """
+    form = traits(system).normal_form
+    return None if form is None else as_built_in(form())
 
 
 def step_lanes(

@@ -6,7 +6,7 @@ from ._compose import Chain, Concat, least_bound
 from ._delay import DelayLine
 from ._diagonal import DiagonalReservoir
 from ._es2n import ES2N
-from ._esn import ESN, Activation, assemble_esn
+from ._esn import ESN, Activation, assemble_esn, esn_update
 from ._exact import exact_form
 from ._features import RandomFeatures
 from ._feedback import Feedback

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_nonnegative, as_scalar, as_size, as_vector, as_weights
 from .._memory import require_memory
-from ..core import AbstractSystem, LinearReadout, as_step_input, assemble
+from ..core import AbstractSystem, LinearReadout, Traits, as_step_input, assemble, recast
 from ..linalg import fixed_point, matmul, multiply, per_row, singular_values, to_orthogonal
 
 Powers = tuple[tuple[int, ...], ...]
@@ -138,6 +138,9 @@ class StateAffine(AbstractSystem):
         return state, y if self.offset is None else y + per_row(self.offset, y)
 
     _step_lanes = step
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(normal_form=lambda: recast(StateAffine, self))
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.x0.shape[:-1]

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from .._checks import as_dtype, as_size
 from .._memory import require_memory
-from ..core import AbstractSystem, Count, as_step_input
+from ..core import AbstractSystem, Count, Traits, as_step_input
 from ..linalg import as_operator
 from ._linear import LinearSystem, assemble_linear
 
@@ -66,6 +66,9 @@ class DelayLine(AbstractSystem):
         return window[: len(state)], rows.reshape(self.output_size, *state.shape[1:])
 
     _step_lanes = step
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(normal_form=lambda: self.as_linear())
 
     def as_linear(self) -> LinearSystem:
         """The `LinearSystem` with the same states and outputs."""

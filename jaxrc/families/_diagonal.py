@@ -13,7 +13,7 @@ from jaxtyping import Array, Complex, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_scalar, as_scales, as_size, as_weights, is_traced
 from .._memory import require_memory
-from ..core import AbstractSystem, Count, as_step_input, assemble, lane_count
+from ..core import AbstractSystem, Count, Traits, as_step_input, assemble, lane_count
 from ..linalg import Diagonal, FixedDegree, as_uniform, matmul, multiply, per_row
 from ._linear import LinearSystem, assemble_linear
 
@@ -121,6 +121,9 @@ class DiagonalReservoir(AbstractSystem):
         return state, state
 
     _step_lanes = step
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(normal_form=lambda: self.as_linear())
 
     def as_linear(self) -> LinearSystem:
         """The `LinearSystem` with the same states and outputs. Its `A` is sparse."""

@@ -20,7 +20,7 @@ from .._checks import (
     as_size,
     as_vector,
 )
-from ..core import AbstractSystem, as_step_input, assemble
+from ..core import AbstractSystem, Traits, as_step_input, assemble, recast
 from ..linalg import (
     AbstractOperator,
     Dense,
@@ -161,22 +161,41 @@ class ESN(AbstractSystem):
         self, state: Float[Array, "states *lanes"], u: Float[Array, "inputs *lanes"]
     ) -> tuple[Float[Array, "states *lanes"], Float[Array, "states *lanes"]]:
         u = as_step_input(self, state, u)
-        update = self.activation(self.A.mv(state) + wrap(self.B).mv(u) + per_row(self.bias, u))
-        if self.E is not None:
-            update = multiply(self.E, update)
-        if self.e is not None:
-            update = update + per_row(self.e, update)
-        leak = per_row(self.leak, state)
-        state = (1 - leak) * state + leak * update
+        preactivation = self.A.mv(state) + wrap(self.B).mv(u) + per_row(self.bias, u)
+        state = esn_update(state, preactivation, self.leak, self.activation, self.E, self.e)
         return state, state
 
     _step_lanes = step
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(normal_form=lambda: recast(ESN, self))
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.bias.shape[:-1]
 
     def _rounding_gain(self) -> Float[Array, ""]:
         return jnp.max(1 / (self.leak * (2 - self.leak)))
+
+
+def esn_update(
+    state: Float[Array, "states *lanes"],
+    preactivation: Float[Array, "neurons *lanes"],
+    leak: Float[Array, "..."],
+    activation: Activation,
+    E: Float[Array, "states neurons"] | None = None,
+    e: Float[Array, " states"] | None = None,
+) -> Float[Array, "states *lanes"]:
+    """An ESN's next state, (1 - leak) x + leak (E activation(A x + B u + bias) + e).
+
+    `preactivation` is A x + B u + bias. The axes of `leak` are the leading ones of `state`.
+    """
+    update = activation(preactivation)
+    if E is not None:
+        update = multiply(E, update)
+    if e is not None:
+        update = update + per_row(e, update)
+    leak = per_row(leak, state)
+    return (1 - leak) * state + leak * update
 
 
 def assemble_esn(

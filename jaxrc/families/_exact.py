@@ -1,29 +1,22 @@
-"""The families that are linear or state-affine, but hold their weights in a form of their own."""
+"""The normal form of a system, or of a model's reservoir."""
 
-from collections.abc import Callable
 from typing import Any
 
-from ..core import AbstractSystem, check_system
-from ._delay import DelayLine
-from ._diagonal import DiagonalReservoir
+from ..core import AbstractSystem, as_built_in, check_system, normal_form, traits
+from ._affine import StateAffine
+from ._esn import ESN
+from ._linear import LinearSystem
 from ._model import Model
-from ._signature import SigSAS
-
-# Looked up by exact type, since a subclass may take another step.
-_FORMS: dict[type, Callable[[Any], AbstractSystem]] = {
-    DelayLine: DelayLine.as_linear,
-    DiagonalReservoir: DiagonalReservoir.as_linear,
-    SigSAS: SigSAS.as_state_affine,
-}
 
 
 def exact_form(system: Any) -> Any:
-    """Such a family as a `LinearSystem` or a `StateAffine`, also inside a model; else `system`."""
+    """`system`, or a model's reservoir, in normal form where it has one; otherwise as it is."""
+    system = as_built_in(system)
     reservoir = system.reservoir if type(system) is Model else system
-    if type(reservoir) not in _FORMS:
+    if type(reservoir) in (ESN, LinearSystem, StateAffine):
+        return system
+    if not isinstance(reservoir, AbstractSystem) or traits(reservoir).normal_form is None:
         return system
     check_system("system", system)
-    form = _FORMS[type(reservoir)](reservoir)
-    if system is reservoir:
-        return form
-    return system._around(form)
+    form = normal_form(reservoir)
+    return form if system is reservoir else system._around(form)

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_nonnegative, as_size, as_vector
-from ..core import AbstractSystem, Count, LinearReadout, as_step_input, assemble
+from ..core import AbstractSystem, Count, LinearReadout, Traits, as_step_input, assemble, recast
 from ..linalg import (
     AbstractOperator,
     Dense,
@@ -166,6 +166,9 @@ class LinearSystem(AbstractSystem):
         return after, y if self.offset is None else y + per_row(self.offset, y)
 
     _step_lanes = step
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(normal_form=lambda: recast(LinearSystem, self))
 
     def __sub__(self, other: "LinearSystem") -> "LinearSystem":
         """The dense system whose output is the difference of the two, with both states."""

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_scalar, as_size
 from .._memory import require_memory
-from ..core import AbstractSystem, as_step_input, assemble
+from ..core import AbstractSystem, Traits, as_step_input, assemble
 from ..linalg import fixed_point, matmul, per_row
 from ._affine import (
     Powers,
@@ -128,6 +128,9 @@ class SigSAS(AbstractSystem):
         return state, state
 
     _step_lanes = step
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(normal_form=lambda: self.as_state_affine())
 
     def as_state_affine(self) -> StateAffine:
         """The `StateAffine` with the same states and outputs. Its matrices are dense."""
