@@ -22,6 +22,9 @@ if jax.__version_info__ < (0, 11):
         jax.numpy.arange(2)
 # Test workers inherit this; their idle BLAS threads would spin on each other's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Commands that tests start must stay out of the user's cache folder.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
 # Tracing makes many objects, and a full collection walks all that JAX has cached.
 gc.set_threshold(50_000, 20, 50)
 

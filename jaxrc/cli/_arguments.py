@@ -30,6 +30,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         add(command)
         command.add_argument("--json", action="store_true", help="print the report as JSON")
         command.add_argument("--quiet", action="store_true", help="show no progress")
+        command.add_argument(
+            "--no-cache",
+            dest="cache",
+            action="store_false",
+            help="neither read nor write the cache of compiled programs",
+        )
     options = parser.parse_args(argv)
     if getattr(options, "thousands", None) == getattr(options, "decimal", "."):
         parser.error(f"--thousands and --decimal are both {options.decimal!r}")

@@ -16,7 +16,16 @@ from ..storage import save
 from ..training import Classifier, forecast
 from . import _figures
 from ._data import Data, Series, by_names, for_model, gather, is_forecaster, open_known, open_table
-from ._models import as_system, compare, error_of, neurons, output_names, show_columns, show_data
+from ._models import (
+    as_system,
+    compare,
+    error_of,
+    neurons,
+    output_names,
+    outputs_of,
+    show_columns,
+    show_data,
+)
 from ._outputs import check_series_output, write_series
 from ._report import Report
 
@@ -39,7 +48,7 @@ def run_predict(saved: Any, options: Namespace, report: Report) -> None:
             "the file's rows. With --gaps hold they do.",
             stacklevel=1,
         )
-    predicted, names = _finite(model(data.inputs)), output_names(model, data)
+    predicted, names = _finite(outputs_of(model, data.inputs)), output_names(model, data)
     scored = predicted[washout : len(inputs)], None if targets is None else targets[washout:]
     if scored[1] is not None:
         error = error_of(*scored)  # pyright: ignore[reportArgumentType]
@@ -168,7 +177,8 @@ def run_reduce(saved: Any, options: Namespace, report: Report) -> None:
     report.write(f"\nSaved the reduced model to {options.output}", washout=washout, **facts)
     if options.plot is not None:
         last = slice(-max(len(inputs) // 5, 1), None)
-        predicted, truth = reduction.model(inputs), model(inputs) if targets is None else targets
+        predicted = outputs_of(reduction.model, inputs)
+        truth = outputs_of(model, inputs) if targets is None else targets
         title = f"The reduced model against {'the full one' if targets is None else 'the file'}"
         names = output_names(model, data)
         _figures.draw(options.plot, title, predicted[last], truth[last], names, reduction)

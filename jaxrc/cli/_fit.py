@@ -16,7 +16,7 @@ from ..storage import save
 from ..training import fit
 from . import _figures
 from ._data import Data, for_fitting, open_table
-from ._models import compare, error_of, output_names, show_data
+from ._models import compare, error_of, output_names, outputs_of, show_data
 from ._report import Report
 from ._table import Dialect, Table
 
@@ -75,7 +75,7 @@ def run_fit(options: Namespace, report: Report) -> None:
         save(options.output, named)
 
     # Each model is driven by the rows before the test rows too.
-    tests = {name: model(inputs)[split:] for name, model in models.items()}
+    tests = {name: outputs_of(model, inputs)[split:] for name, model in models.items()}
     errors = {name: (models[name], error_of(own, targets[split:])) for name, own in tests.items()}
     compare(report, inputs, "Test NRMSE", **errors)
     report.write(options.output and f"\nSaved the {kind} model to {options.output}")

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from . import _commands, _figures
 from ._arguments import parse
+from ._cache import configure_cache
 from ._fit import run_fit
 from ._models import opened
 from ._outputs import check_outputs
@@ -17,7 +18,11 @@ from ._report import Report
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status."""
+    """Run the command, and return its exit status.
+
+    Without `argv` the process is the command's own: the arguments come from `sys.argv`, and JAX is
+    set to keep compiled programs in the user's cache folder. With `argv`, no setting changes.
+    """
     options = parse(argv)
     report = Report(options.json, options.quiet)
     # The library's progress bars draw only on a terminal.
@@ -25,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings(), bars:
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = report.warn
+        if argv is None:
+            configure_cache(options.cache)
         try:
             _run(options, report)
         except BrokenPipeError:

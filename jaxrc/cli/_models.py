@@ -5,14 +5,18 @@ import timeit
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from .._checks import as_series, needs_float64
+from .._programs import program
 from ..core import (
     AbstractSystem,
+    Dataset,
+    as_inputs,
     drive,
+    run_outputs,
+    sizes,
     system_dtype,
     traits,
 )
@@ -22,6 +26,9 @@ from ..storage import load
 from ..training import Classifier
 from ._data import Data, Series
 from ._report import Report
+
+# Rows times weights that a sequential run covers in about the time that lanes take to compile.
+_SHORT_RUN = 2**29
 
 
 @contextlib.contextmanager
@@ -54,6 +61,13 @@ def neurons(model: AbstractSystem) -> int | None:
     """How many activations a step evaluates, if the model is an echo state network."""
     reservoir = getattr(model, "reservoir", model)
     return reservoir.size if isinstance(reservoir, ESN) else None
+
+
+def outputs_of(model: AbstractSystem, inputs: Series) -> Series:
+    """`model(inputs)` on the host. Short runs are sequential, so one program serves them all."""
+    if len(inputs) * sizes(model).weights > _SHORT_RUN:
+        return np.asarray(model(inputs))
+    return run_outputs(model, Dataset(as_inputs(model, inputs)), cut=False)[1]
 
 
 def error_of(predicted: Any, targets: Series) -> float:
@@ -103,7 +117,7 @@ def compare(
 def _seconds_per_step(model: AbstractSystem, inputs: Series) -> float:
     """Steps taken one after another, as in live use; the best of several runs, once compiled."""
     series = as_series("inputs", np.resize(inputs, (5000, inputs.shape[1])), system_dtype(model))
-    run, state = eqx.filter_jit(drive), model.init_state()
+    run, state = program(drive), model.init_state()
     times = timeit.repeat(
         lambda: jax.block_until_ready(run(model, state, series, cut=False)), number=1
     )
