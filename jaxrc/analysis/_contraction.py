@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..core import AbstractSystem, ModuleReadout, parts_of
+from ..core import AbstractSystem, ModuleReadout, normal_form, parts_of
 from ..families import (
     ES2N,
     ESN,
@@ -85,7 +85,8 @@ def contraction(system: AbstractSystem, reach: float = 0.0) -> Bound:
             return bound(system, reach)
     owner = next((kind for kind in type(system).__mro__ if "_contraction" in vars(kind)), None)
     if owner is None or not _steps_as(system, owner):
-        return math.inf
+        form = normal_form(system)
+        return math.inf if form is None else contraction(form, reach)
     if reach > (getattr(system, "input_bound", None) or math.inf):
         return math.inf
     return system._contraction()  # pyright: ignore[reportAttributeAccessIssue]

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._checks import is_traced
 from .._text import record
-from ..core import AbstractSystem, assemble, system_dtype
+from ..core import AbstractSystem, as_built_in, assemble, system_dtype
 from ..families import ESN, LinearSystem, check_working
 from ..linalg import DENSE_SIZE
 from ._contraction import contraction
@@ -45,7 +45,7 @@ def echo_state_conditions(system: AbstractSystem) -> EchoStateConditions:
     condition alone, and `echo_state_test` then decides for the inputs at hand.
     """
     check_working("system", system)
-    reservoir = reservoir_of(system)
+    reservoir = as_built_in(reservoir_of(system))
     bound, proved = _prove(reservoir)
     radius, refuted = _refute(reservoir)
     return EchoStateConditions(proved, proved | ~refuted, bound, radius, _effective(reservoir))
@@ -62,7 +62,7 @@ def has_echo_state_property(system: AbstractSystem) -> Bool[Array, ""]:
     result is false although the property is not ruled out.
     """
     check_working("system", system)
-    if is_exact(system, (LinearSystem,)):
+    if is_exact(system := as_built_in(system), (LinearSystem,)):
         return linear_forgets(as_linear(system).A)
     reservoir = reservoir_of(system)
     bound, proved = _prove(reservoir)
@@ -96,5 +96,5 @@ def _refute(system: AbstractSystem) -> tuple[Float[Array, ""], Bool[Array, ""]]:
 def _effective(system: AbstractSystem) -> Float[Array, ""] | None:
     if type(system) is not ESN:
         return None
-    straight = assemble(ESN, **vars(system) | dict(activation=jax.nn.identity))
-    return radius_of(Derivative(straight, system.init_state()))
+    linearised = assemble(ESN, **vars(system) | dict(activation=jax.nn.identity))
+    return radius_of(Derivative(linearised, system.init_state()))

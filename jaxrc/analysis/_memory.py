@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_key, as_size
 from .._memory import require_memory
-from ..core import AbstractSystem, has_fit_hook, system_dtype
+from ..core import AbstractSystem, as_built_in, has_fit_hook, system_dtype
 from ..families import LinearSystem, check_working
 from ..readouts import AbstractEstimator
 from ..training import fit
@@ -70,7 +70,7 @@ def memory_capacity(
 
 def _reservoir(system: AbstractSystem) -> AbstractSystem:
     check_working("system", system)
-    return reservoir_of(system)
+    return as_built_in(reservoir_of(system))
 
 
 def _exact_curve(A: np.ndarray, B: np.ndarray, lags: int) -> Float[np.ndarray, " lags"]:

@@ -2,28 +2,26 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 
+from .._programs import program
 from ..core import LinearReadout, check_system
-from ..families import LinearSystem, Model, StateAffine, assemble_linear, check_fitted
+from ..families import LinearSystem, Model, StateAffine, assemble_linear, check_fitted, exact_form
 from ..linalg import as_dense
 
 Exact = LinearSystem | StateAffine
 
 
 def is_exact(system: Any, kinds: tuple[type, ...] = (LinearSystem, StateAffine)) -> bool:
-    """Whether `system` is one of `kinds`, or a model that reads one linearly."""
-    # A subclass may take another step.
-    if type(system) is Model:
-        return type(system.reservoir) in kinds and type(system.readout) is LinearReadout
+    """Whether a result of `exact_form` is one of `kinds`, or a model that reads one linearly."""
+    if type(system) is Model and type(system.readout) is LinearReadout:
+        system = system.reservoir
     return type(system) in kinds
 
 
 def as_linear(system: Any, name: str = "system") -> LinearSystem:
     """The response of `system` around its rest state, in the user's units."""
-    _check(name, system, (LinearSystem,))
-    return _fold(system, False) if isinstance(system, Model) else system
+    return _as_one(name, system, (LinearSystem,), False)
 
 
 def as_balanceable(system: Any, name: str = "system", *, affine: bool = True) -> Exact:
@@ -32,11 +30,10 @@ def as_balanceable(system: Any, name: str = "system", *, affine: bool = True) ->
     A model's input channels count alike once standardised. They are given the units of the
     narrowest, so that an error bound holds in the user's units.
     """
-    _check(name, system, (LinearSystem, StateAffine) if affine else (LinearSystem,))
-    return _fold(system, True) if isinstance(system, Model) else system
+    return _as_one(name, system, (LinearSystem, StateAffine) if affine else (LinearSystem,), True)
 
 
-@eqx.filter_jit
+@program
 def _fold(model: Any, evenly: bool) -> Any:
     whole, scale = model.reservoir._read_by(model.readout), model.scaling.scale
     if isinstance(whole, StateAffine):
@@ -47,14 +44,16 @@ def _fold(model: Any, evenly: bool) -> Any:
     )
 
 
-def _check(name: str, system: Any, kinds: tuple[type, ...]) -> None:
+def _as_one(name: str, system: Any, kinds: tuple[type, ...], evenly: bool) -> Any:
     check_system(name, system)
-    if not is_exact(system, kinds):
+    form, fitted = exact_form(system), isinstance(system, Model)
+    if not is_exact(form, kinds):
         held = type(system).__name__
-        if isinstance(system, Model):
+        if fitted:
             held += f" of {type(system.reservoir).__name__} and {type(system.readout).__name__}"
         raise TypeError(
             f"`{name}` must be a {' or '.join(kind.__name__ for kind in kinds)}, or a model fitted "
             f"on one by `Ridge`, but is {held}. `reduce` shrinks any system."
         )
-    check_fitted(system, name)
+    check_fitted(form, name)
+    return _fold(form, evenly) if fitted else form

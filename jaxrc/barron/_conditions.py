@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from .._checks import as_real, require_host
 from .._memory import require_memory
-from ..core import AbstractSystem, check_system
+from ..core import AbstractSystem, check_system, normal_form
 from ..families import ESN, BarronReservoir, LinearSystem, Model
 
 Square = Float[np.ndarray, "states states"]
@@ -121,10 +121,10 @@ def conditions(reservoir: AbstractSystem, *, rate: Any = None) -> Conditions:
 
 
 def _is_linear(network: AbstractSystem) -> bool:
-    # A subclass may take another step.
-    if type(network) is ESN:
-        return network.activation is jax.nn.identity
-    return type(network) is LinearSystem
+    form = normal_form(network)
+    if isinstance(form, ESN):
+        return form.activation is jax.nn.identity
+    return isinstance(form, LinearSystem)
 
 
 @eqx.filter_jit

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..core import AbstractSystem
+from ..core import AbstractSystem, as_built_in
 from ..families import Model
 from ._c_program import Program, Span
 from ._c_systems import Place, write_step
@@ -95,13 +95,21 @@ def to_c(system: AbstractSystem, *, name: str = "model") -> str:
     `model_step(&state, input, output)`, in `float` or `double` as the system computes.
 
     Args:
-        system: A full or reduced ESN or linear system, bare or in a `Model` with a linear readout;
-            or these joined by `Chain`, `Concat` and `Feedback`, with `Identity`, `Squares` and
-            `RandomFeatures`. Anything else raises a `TypeError` that names the part.
+        system: A full or reduced ESN, or a linear or state-affine system of any family, bare or in
+            a `Model` with a linear readout; or these joined by `Chain`, `Concat` and `Feedback`,
+            with `Identity`, `Squares` and `RandomFeatures`; or a subclass that changes nothing.
+            Anything else raises a `TypeError` that names the part.
         name: What stands for "model" in every identifier: letters, digits and single underscores.
+
+    Examples:
+        >>> import jax, jaxrc
+        >>> source = jaxrc.export.to_c(jaxrc.ESN(1, 20, key=jax.random.key(0)), name="gauge")
+        >>> "void gauge_step(" in source
+        True
     """
     _check_name(name)
     program = Program(check_exportable("to_c", system, lambda a: ~np.isfinite(a)))
+    system = as_built_in(system)
     start = np.concatenate([np.zeros(0), *map(np.ravel, jax.tree.leaves(system.init_state()))])
     place = Place(Span("x", 0, len(start)), "system")
     y = write_step(program, system, place, Span("input", 0, system.input_size))

@@ -8,13 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._text import label
-from ..core import AbstractSystem, LinearReadout, Scaling
+from ..core import AbstractSystem, LinearReadout, Scaling, normal_form
 from ..families import (
     ESN,
     Chain,
     Concat,
-    DelayLine,
-    DiagonalReservoir,
     Feedback,
     Identity,
     LinearSystem,
@@ -22,6 +20,7 @@ from ..families import (
     Noisy,
     RandomFeatures,
     Squares,
+    StateAffine,
     check_fitted,
 )
 from ..reduction import ProjectedSystem
@@ -64,14 +63,15 @@ class Place(NamedTuple):
 def write_step(program: Program, system: AbstractSystem, place: Place, u: Span) -> Span:
     """Write a step that updates the state in place and leaves `u` alone. Returns its output."""
     # Looked up by exact type, since a subclass may take another step.
-    if type(system) not in _WRITERS:
+    form = system if type(system) in _WRITERS else normal_form(system)
+    if form is None:
         raise TypeError(
             f"`{place.name}` is a {label(type(system))}, which cannot be written in C. An ESN or a "
-            f"linear system with a linear readout can, and {_INSTEAD}."
+            f"linear or state-affine system with a linear readout can, and {_INSTEAD}."
         )
     if u.size != system.input_size:
         raise ValueError(f"`{place.name}` takes {system.input_size} inputs, but is given {u.size}.")
-    return _WRITERS[type(system)](program, system, place, u)
+    return _WRITERS[type(form)](program, form, place, u)
 
 
 def _model(program: Program, model: Model, place: Place, u: Span) -> Span:
@@ -145,8 +145,20 @@ def _linear(program: Program, system: LinearSystem, place: Place, u: Span) -> Sp
     return y
 
 
-def _as_linear(program: Program, system: Any, place: Place, u: Span) -> Span:
-    return _linear(program, system.as_linear(), place, u)
+def _state_affine(program: Program, system: StateAffine, place: Place, u: Span) -> Span:
+    x = place.state
+    program.note("x = sum of monomial(u) (A x + b) over the terms, and y = C x + offset")
+    after, term = program.fill("zero", None, x.size), program.scratch(x.size)
+    for powers, A, b in zip(system.powers, np.asarray(system.A), np.asarray(system.b), strict=True):
+        add_product(program, "A", program.assign(term, program.entry("b", b)), A, x)
+        factors = [f"{u.array}[{u.start + j}]" for j, p in enumerate(powers) for _ in range(p)]
+        program.assign(after, " * ".join([*factors, term.entry]), "+=")
+    program.assign(x, after.entry)
+    y = program.fill("offset", system.offset, system.output_size)
+    if system.C is None:
+        return program.assign(y, x.entry, "+=")
+    add_product(program, "C", y, system.C, x)
+    return y
 
 
 def _projected(program: Program, system: ProjectedSystem, place: Place, u: Span) -> Span:
@@ -203,8 +215,6 @@ def _squares(program: Program, squares: Squares, _: Place, u: Span) -> Span:
 _WRITERS: dict[type, Callable[[Program, Any, Place, Span], Span]] = {
     Chain: _chain,
     Concat: _concat,
-    DelayLine: _as_linear,
-    DiagonalReservoir: _as_linear,
     ESN: _network,
     Feedback: _feedback,
     Identity: lambda _, __, ___, u: u,
@@ -216,4 +226,5 @@ _WRITERS: dict[type, Callable[[Program, Any, Place, Span], Span]] = {
     RandomFeatures: _features,
     Scaling: _scaling,
     Squares: _squares,
+    StateAffine: _state_affine,
 }

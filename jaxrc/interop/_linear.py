@@ -17,13 +17,12 @@ from .._extras import needs_extra
 from ..analysis import is_exact
 from ..core import check_system
 from ..families import (
-    DelayLine,
-    DiagonalReservoir,
     LinearSystem,
     Model,
     Reads,
     as_reads,
     check_fitted,
+    exact_form,
 )
 from ._foreign import choose_dtype, class_path
 
@@ -175,19 +174,17 @@ def _widened(leaf: Any) -> Any:
 
 def _as_linear(system: Any) -> LinearSystem:
     """The whole of `system` as one `LinearSystem`, with its constants."""
-    fitted = type(system) is Model
-    inner: Any = system.reservoir if fitted else system
-    held = type(inner).__name__
-    if type(inner) in (DelayLine, DiagonalReservoir):
-        system = system._around(inner.as_linear()) if fitted else inner.as_linear()
-    if not is_exact(system, (LinearSystem,)):
-        held = f"Model of {held} and {type(system.readout).__name__}" if fitted else held
+    form, fitted = exact_form(system), isinstance(system, Model)
+    if not is_exact(form, (LinearSystem,)):
+        held = type(system).__name__
+        if fitted:
+            held += f" of {type(system.reservoir).__name__} and {type(system.readout).__name__}"
         raise TypeError(
             f"`system` is a {held}, expected a LinearSystem, a DelayLine, a DiagonalReservoir, or "
             "a model fitted on one with a linear readout. `balanced_truncation` reduces these to "
             "one that can be exported."
         )
-    return system._unscaled() if fitted else system  # pyright: ignore[reportReturnType]
+    return form._unscaled() if fitted else form
 
 
 def _as_dt(dt: Any) -> bool | float:

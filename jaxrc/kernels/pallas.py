@@ -24,7 +24,7 @@ _STATES, _NEURONS = 1, 0
 
 
 class Weights(NamedTuple):
-    """x' = (1 - leak) x + leak (activation(A x + push + y @ gains) @ E + e).
+    """x' = (1 - leak) x + leak (activation(A x + drive + y @ gains) @ E + e).
 
     In a closed loop, y = readout @ x + offsets. Every neuron has its own copy of `offsets`.
     """
@@ -43,10 +43,10 @@ def run_kernel(
     activation: Callable[[Array], Array],
     closed: bool,
     start: Float[Array, " states"],
-    pushes: Float[Array, "time+1 neurons"],
+    drives: Float[Array, "time+1 neurons"],
 ) -> Float[Array, "time states"]:
-    """The state after every push but the last, which is only read ahead."""
-    result = jax.ShapeDtypeStruct((len(pushes) - 1, len(start)), start.dtype)
+    """The state after each row of the input drive but the last, which is only read ahead."""
+    result = jax.ShapeDtypeStruct((len(drives) - 1, len(start)), start.dtype)
     body = partial(_time_loop, activation, closed)
     if platform() == "gpu":
         call = _for_gpu(body, result)
@@ -54,7 +54,7 @@ def run_kernel(
         plain = partial(body, lambda ref, _: ref[...], _store, lambda tile: tile)
         call = pl.pallas_call(plain, out_shape=result, interpret=platform() != "tpu")
     # Under `vmap`, a TPU needs two axes after the batch's.
-    return call(*map(jnp.atleast_2d, (start, pushes, *weights)))
+    return call(*map(jnp.atleast_2d, (start, drives, *weights)))
 
 
 def _store(ref: Any, vector: Array) -> None:
@@ -90,7 +90,7 @@ def _time_loop(
     *refs: Any,
 ) -> None:
     """`load` reads a tile, or a vector that lies along one of a tile's axes."""
-    start, pushes, *fields, states = refs
+    start, drives, *fields, states = refs
     held = Weights(*fields)
     A, E = load(held.A, None), load(held.E, None)
     e, leak = load(held.e.at[0], _STATES), load(held.leak.at[0], _STATES)
@@ -107,10 +107,10 @@ def _time_loop(
         return as_tile(lax.broadcast_in_dim(vector, A.shape, (axis,)))
 
     def step(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, push = carry
+        x, drive = carry
         # Asked for a step early, so that the wait for memory overlaps the arithmetic.
-        following = load(pushes.at[t + 1], _NEURONS)
-        total = jnp.sum(A * spread(x, _STATES), _STATES) + push
+        following = load(drives.at[t + 1], _NEURONS)
+        total = jnp.sum(A * spread(x, _STATES), _STATES) + drive
         # Folding the readout into A would round each neuron's copy of a large, cancelling sum
         # differently, and the readout would amplify those differences.
         for row, offset, gain in feedback:
@@ -120,5 +120,5 @@ def _time_loop(
         store(states.at[t], x)
         return x, following
 
-    first = load(start.at[0], _STATES), load(pushes.at[0], _NEURONS)
+    first = load(start.at[0], _STATES), load(drives.at[0], _NEURONS)
     lax.fori_loop(0, states.shape[0], step, first)

@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 from matplotlib.axes import Axes
 
 from .._checks import as_dtype, require_host
 from .._memory import require_memory
-from ..analysis import EchoStateTest, Forgetting, flatten
-from ..core import AbstractSystem, as_inputs
-from ..families import ESN, LinearSystem, Model, check_working, exact_form
+from .._programs import program
+from ..analysis import EchoStateTest, Forgetting, flatten, reservoir_of
+from ..core import AbstractSystem, Dataset, State, as_inputs, normal_form, states_at
+from ..families import ESN, LinearSystem, check_working
 from ..linalg import as_dense, as_operator
 from ..reduction import Reduction
 from ._axes import GUIDE, as_axes, as_curve, count_along_x, log_along_y, name_line, show_legend
@@ -109,24 +108,29 @@ def _matrix(source: Any, inputs: Any) -> Float[np.ndarray, "size size"]:
         check_working("source", source)
         inputs, size = as_inputs(source, inputs), source.state_size
         require_memory(32 * size**2, f"The derivative of {size:,} states", "reduce `source` first")
-        return np.asarray(_last_derivative(source, inputs), float)
+        state = source.init_state()
+        if len(inputs) > 1:
+            states = states_at(source, Dataset(inputs), np.array([len(inputs) - 2]), cut=False)[0]
+            state = jax.tree.map(lambda a: a[..., 0], states)
+        return np.asarray(_jacobian(source, state, inputs[-1]), float)
     if isinstance(source, AbstractSystem):
         check_working("source", source)
-        part = exact_form(source.reservoir if isinstance(source, Model) else source)
-        if not (type(part) is LinearSystem or (type(part) is ESN and part.E is None)):
+        reservoir = reservoir_of(source)
+        form = normal_form(reservoir)
+        reduced = isinstance(form, ESN) and form.E is not None
+        if reduced or not isinstance(form, ESN | LinearSystem):
             raise TypeError(
-                f"`source` is a {'reduced ' * (type(part) is ESN)}{type(part).__name__}, whose "
+                f"`source` is a {'reduced ' * reduced}{type(reservoir).__name__}, whose "
                 "eigenvalues depend on its state; pass `inputs` that lead to the state you mean."
             )
-        return np.asarray(as_dense(part.A), float)
+        return np.asarray(as_dense(form.A), float)
     matrix = as_operator("source", source, as_dtype(None))
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"`source` has shape {matrix.shape}, expected a square matrix.")
     return np.asarray(as_dense(matrix), float)
 
 
-@eqx.filter_jit
-def _last_derivative(system: AbstractSystem, inputs: Array) -> Float[Array, "states states"]:
-    start, step = flatten(system, system.init_state(), inputs[0])
-    state = lax.scan(lambda x, u: (step(x, u)[0], None), start, inputs[:-1])[0]
-    return jax.jacrev(lambda x: step(x, inputs[-1])[0])(state)
+@program
+def _jacobian(system: AbstractSystem, state: State, u: Array) -> Float[Array, "states states"]:
+    x, step = flatten(system, state, u)
+    return jax.jacrev(lambda x: step(x, u)[0])(x)

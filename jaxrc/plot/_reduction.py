@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from .._checks import as_size, require_host
 from .._text import count
 from .._text import label as one_line
-from ..analysis import hankel_singular_values
+from ..analysis import hankel_singular_values, reservoir_of
 from ..core import AbstractSystem
-from ..families import ESN, Model, exact_form
+from ..families import ESN
 from ..reduction import Reduction
 from ..search import Scores
 from ._axes import (
@@ -47,7 +47,7 @@ def singular_values(
             order = source.model.state_size
         source = source.singular_values
     elif isinstance(source, AbstractSystem):
-        source = hankel_singular_values(exact_form(source))
+        source = hankel_singular_values(source)
     values = as_curve("source", source, "jaxrc.hankel_singular_values(system)")
 
     ax = as_axes(ax)
@@ -171,7 +171,7 @@ def _measure(reductions: list[Reduction]) -> tuple[str, np.ndarray, float | None
 def _size(model: AbstractSystem, size: str) -> int:
     if size == "states":
         return model.state_size
-    network = model.reservoir if isinstance(model, Model) else model
+    network = reservoir_of(model)
     if not isinstance(network, ESN):
         raise ValueError(
             f'`size` is "neurons", but `source` holds a {type(network).__name__}, not an ESN; '

@@ -3,18 +3,15 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float
 
 from .._checks import as_size
 from .._memory import require_memory
 from .._padding import namespace, to_device
-from .._programs import program
 from ..core import (
     AbstractSystem,
     Dataset,
     as_batch,
     as_loop,
-    batch_first,
     check_closable,
     check_system,
     forecast_after,
@@ -22,11 +19,8 @@ from ..core import (
     is_listed,
     positions_in,
     system_dtype,
-    with_derivatives,
 )
-from ._fused import check_fusable, forecast_in_kernel
-
-Series = Float[Array, "steps outputs"]
+from ._fused import check_fusable, fused_forecast
 
 
 def forecast(
@@ -76,7 +70,7 @@ def forecast(
     )
     if histories is None:
         loop = as_loop(model, history, steps, known)
-        return _fused(model, *loop) if fused else to_device(forecast_after(model, *loop))
+        return fused_forecast(model, *loop) if fused else to_device(forecast_after(model, *loop))
 
     futures = [None] * len(histories) if known is None else as_batch("known", known)
     if len(futures) != len(histories):
@@ -87,7 +81,7 @@ def forecast(
     loops = [as_loop(model, histories[i], steps, futures[i], f"[{i}]") for i in range(len(futures))]
     xp = namespace(model, loops)
     if fused:
-        result = xp.stack([xp.asarray(_fused(model, *loop)) for loop in loops])
+        result = xp.stack([xp.asarray(fused_forecast(model, *loop)) for loop in loops])
     else:
         pasts, futures = zip(*loops, strict=True)
         lengths = np.array([len(past) for past in pasts])
@@ -99,8 +93,3 @@ def forecast(
 def _is_list_of_rows(model: AbstractSystem, history: Any) -> bool:
     """Whether a list of arrays is the rows of one history."""
     return all(np.shape(row) == (model.input_size,) for row in history)
-
-
-@program
-def _fused(model: AbstractSystem, history: Any, known: Any) -> Series:
-    return with_derivatives(batch_first(forecast_in_kernel), forecast_after)(model, history, known)

@@ -4,12 +4,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from .._padding import namespace, pad_rows, padded_size, to_device
 from .._platform import platform
-from ..core import AbstractSystem, LinearReadout, system_dtype
-from ..families import ESN, Model
+from .._programs import is_direct, program
+from ..core import (
+    AbstractSystem,
+    LinearReadout,
+    batch_first,
+    forecast_after,
+    system_dtype,
+    with_derivatives,
+)
+from ..families import ESN, Model, exact_form
 from ..linalg import as_dense, matmul
 
 # A GPU holds a matrix in tiles of 64 by 8 entries, over the registers of 128 threads. Within these
@@ -20,6 +30,8 @@ _MOST_NEURONS = 256
 _MOST_OUTPUTS = 8
 # The steps of one launch. They bound the memory, and fit on a TPU's chip.
 _MOST_STEPS = 2048
+# The kernel cannot skip padding, so its ladder of lengths is a fine one.
+_PER_DOUBLING = 8
 
 # Each activation that a kernel can hold, as it is written there.
 _ACTIVATIONS = (
@@ -39,16 +51,15 @@ def _activation(network: ESN) -> Any:
     return next((inside for given, inside in _ACTIVATIONS if given is network.activation), None)
 
 
-def check_fusable(model: AbstractSystem) -> None:
+def check_fusable(model: Any) -> None:
     """Raise unless the kernel can hold `model`."""
-    if type(model) is not Model:
+    form = exact_form(model)
+    if type(form) is not Model:
         raise TypeError(
             _refusal("a model from `fit` or `reduce`", f"is of type {type(model).__name__}")
         )
-    network, readout = model.reservoir, model.readout
-    # A subclass may have another step.
-    if type(network) is not ESN or type(readout) is not LinearReadout:
-        found = f"holds {type(network).__name__} and {type(readout).__name__}"
+    if type(network := form.reservoir) is not ESN or type(form.readout) is not LinearReadout:
+        found = f"holds {type(model.reservoir).__name__} and {type(model.readout).__name__}"
         raise TypeError(_refusal("an ESN with a linear readout", found))
     if _activation(network) is None:
         name = getattr(network.activation, "__name__", repr(network.activation))
@@ -69,10 +80,38 @@ def _refusal(wanted: str, found: str, remedy: str = "leave `fused` out") -> str:
     return f"`fused=True` needs {wanted}, but `model` {found}; {remedy}."
 
 
-def forecast_in_kernel(
-    model: Any, history: Float[Array, "time inputs"], known: Float[Array, "steps known"]
+def fused_forecast(
+    model: AbstractSystem, history: Float[Any, "time inputs"], known: Float[Any, "steps known"]
 ) -> Float[Array, "steps outputs"]:
-    """The forecast of a model that `check_fusable` accepts. Not differentiable."""
+    """The forecast of a model that `check_fusable` accepts. Derivatives come from the scan."""
+    model = exact_form(model)
+    if not is_direct():
+        return _differentiable(model, history, known)
+    return to_device(_forecast(model, history, known))
+
+
+@program
+def _differentiable(model: Model, history: Array, known: Array) -> Float[Array, "steps outputs"]:
+    return with_derivatives(batch_first(_forecast), forecast_after)(model, history, known)
+
+
+def _forecast(model: Model, history: Any, known: Any) -> Float[Any, "steps outputs"]:
+    def run(start: Array | None, inputs: Any, closed: bool) -> tuple[Array, Any]:
+        rows = len(inputs)
+        padded = pad_rows(inputs, padded_size(rows, 32, _PER_DOUBLING)) if is_direct() else inputs
+        state, outputs = _run(model, start, padded, np.int32(rows), closed)
+        return state, namespace(outputs).asarray(outputs)[:rows]
+
+    state, past = run(None, history, False)
+    future = run(state, known, True)[1]
+    return namespace(past, future).concatenate([past[-1:], future[:-1]])
+
+
+@program
+def _run(
+    model: Any, start: Array | None, inputs: Array, count: Int[Any, ""], closed: bool
+) -> tuple[Array, Float, Int[Array, "time outputs"]]:
+    """The state after `count` rows, and the outputs. A closed loop gets only the known channels."""
     from ..kernels.pallas import Weights, run_kernel
 
     network, scaling, readout = model.reservoir, model.scaling, model.readout
@@ -80,10 +119,10 @@ def forecast_in_kernel(
 
     def pad(array: Array, *shape: int) -> Array:
         widths = [(0, size - used) for size, used in zip(shape, array.shape, strict=True)]
-        return jnp.pad(array.astype(history.dtype), widths)
+        return jnp.pad(array.astype(inputs.dtype), widths)
 
     # Padded states have no leak and padded neurons no weights, so they touch nothing.
-    zeros = jnp.zeros(network.output_size, history.dtype)
+    zeros = jnp.zeros(network.output_size, inputs.dtype)
     offsets = readout.intercept - scaling.shift[:outputs]
     weights = Weights(
         A=pad(network.A.as_matrix(), neurons, states),
@@ -91,29 +130,21 @@ def forecast_in_kernel(
         e=pad(zeros if network.e is None else network.e, states),
         leak=pad(zeros + network.leak, states),
         readout=pad(readout.weights.T, outputs, states),
-        offsets=jnp.broadcast_to(offsets.astype(history.dtype)[:, None], (outputs, neurons)),
+        offsets=jnp.broadcast_to(offsets.astype(inputs.dtype)[:, None], (outputs, neurons)),
         gains=pad(B.T[:outputs] / scaling.scale[:outputs, None], outputs, neurons),
     )
+    (steps, channels), given = inputs.shape, slice(outputs if closed else 0, None)
+    launches = -(-steps // _MOST_STEPS)
+    length = -(-steps // launches)
 
-    def read(rows: Float[Array, "time states"]) -> Float[Array, "time outputs"]:
-        return matmul(rows[:, : network.output_size], readout.weights) + readout.intercept[None]
+    def launch(x: Array, block: Array) -> tuple[Array, tuple[Array, Array]]:
+        drive = pad(matmul(block, B.T[given]) + network.bias[None], length + 1, neurons)
+        rows = run_kernel(weights, _activation(network), closed, x, drive)
+        ys = matmul(rows[:, : network.output_size], readout.weights) + readout.intercept[None]
+        return rows[-1], (rows[(count - 1) % length], ys)
 
-    def run(start: Array, inputs: Array, closed: bool) -> tuple[Array, Array]:
-        """The last state and the outputs. A closed loop is given only the known channels."""
-        steps, given = len(inputs), slice(outputs if closed else 0, None)
-        launches = -(-steps // _MOST_STEPS)
-        length = -(-steps // launches)
-        inputs = (inputs - scaling.shift[None, given]) / scaling.scale[None, given]
-
-        def launch(x: Array, block: Array) -> tuple[Array, tuple[Array, Array]]:
-            pushes = matmul(block, B.T[given]) + network.bias[None]
-            pushes = pad(pushes, length + 1, neurons)
-            rows = run_kernel(weights, _activation(network), closed, x, pushes)
-            return rows[-1], (rows[(steps - 1) % length], read(rows))
-
-        blocks = pad(inputs, launches * length, inputs.shape[1])
-        _, (ends, ys) = lax.scan(launch, start, blocks.reshape(launches, length, inputs.shape[1]))
-        return ends[-1], lax.collapse(ys, 0, 2)[:steps]
-
-    state, past = run(pad(network.init_state(), states), history, closed=False)
-    return jnp.concatenate([past[-1:], run(state, known, closed=True)[1][:-1]])
+    scaled = (inputs - scaling.shift[None, given]) / scaling.scale[None, given]
+    blocks = pad(scaled, launches * length, channels).reshape(launches, length, channels)
+    start = pad(network.init_state(), states) if start is None else start
+    _, (ends, ys) = lax.scan(launch, start, blocks)
+    return ends[(count - 1) // length], lax.collapse(ys, 0, 2)[:steps]

@@ -138,6 +138,14 @@ def test_compositions(tmp_path, dtype):
     assert_same(tmp_path, assemble(Concat, systems=parts), level="-O2")
 
 
+def test_state_affine_systems(tmp_path):
+    draw, powers = Draw(), [[0, 0], [0, 1], [2, 1]]
+    weights = draw(3, 4, 4) / 2, draw(3, 4)
+    plain = jaxrc.StateAffine.from_weights(*weights, powers=powers)
+    read = jaxrc.StateAffine.from_weights(*weights, powers=powers, C=draw(3, 4), offset=draw(3))
+    assert_same(tmp_path, assemble(Concat, systems=(plain, Chain(draw.network(2), read))))
+
+
 def test_a_system_that_ignores_its_state_or_its_inputs(tmp_path):
     draw = Draw()
     np.testing.assert_array_equal(run_in_c(tmp_path, jaxrc.Identity(2), U)[1], U.astype(float))

@@ -60,7 +60,8 @@ def test_c_refuses_infinity_and_a_failed_part(model):
 
 def test_c_names_the_part_that_it_cannot_write(model):
     class Clipped(jaxrc.ESN):
-        pass
+        def step(self, state, u):
+            return super().step(state, jnp.clip(u, -1, 1))
 
     def swish(x):
         return x

@@ -11,7 +11,7 @@ from jaxrc.core import LinearReadout, ModuleReadout, Scaling
 from jaxrc.families import assemble_esn
 from jaxrc.operators import BlockDiagonal, Dense
 from tests.lowering import PLATFORMS, choices_of, faults, lower
-from tests.oracles import central_difference
+from tests.oracles import central_difference, count_compilations
 
 RNG = np.random.default_rng(0)
 HISTORY, KNOWN = RNG.normal(size=(2051, 3)), RNG.normal(size=(2053, 1))
@@ -60,6 +60,14 @@ def loop(model, history, known):
 
 def forecast(model, history=HISTORY[:9], fused=True):
     return jaxrc.forecast(model, history, 12, known=KNOWN[:12], fused=fused)
+
+
+def test_nearby_lengths_compile_nothing():
+    small = model(6)
+    forecast(small)
+    run = lambda: jaxrc.forecast(small, HISTORY[:21], 17, known=KNOWN[:17], fused=True)  # noqa: E731
+    assert count_compilations(run) == 0
+    np.testing.assert_allclose(run(), loop(small, HISTORY[:21], KNOWN[:17]), atol=1e-12)
 
 
 def test_input_weights_may_be_an_operator():
