@@ -152,11 +152,13 @@ def scale() -> Rows:
 def runs() -> Rows:
     """Microseconds per step over 100,000 steps of a dense system with one input and output."""
     import jaxrc
+    from jaxrc.core import Traits
 
     class ByLanes(jaxrc.LinearSystem):
-        """A subclass does not inherit the associative scan, nor the step for lanes."""
+        """The system without its associative scan."""
 
-        _step_lanes = jaxrc.LinearSystem.step
+        def _traits(self) -> Traits:
+            return super()._traits()._replace(run_whole=None)
 
     yield ["States", "Radius", "As chosen", "By lanes alone", "Difference"]
     rng = np.random.default_rng(0)

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..core import AbstractSystem, ModuleReadout, normal_form, parts_of
+from ..core import AbstractSystem, ModuleReadout, normal_form, parts_of, traits
 from ..families import (
     ES2N,
     ESN,
@@ -83,13 +83,12 @@ def contraction(system: AbstractSystem, reach: float = 0.0) -> Bound:
     for kind, bound in _RULES.items():
         if _steps_as(system, kind):
             return bound(system, reach)
-    owner = next((kind for kind in type(system).__mro__ if "_contraction" in vars(kind)), None)
-    if owner is None or not _steps_as(system, owner):
+    if (own := traits(system).contraction) is None:
         form = normal_form(system)
         return math.inf if form is None else contraction(form, reach)
     if reach > (getattr(system, "input_bound", None) or math.inf):
         return math.inf
-    return system._contraction()  # pyright: ignore[reportAttributeAccessIssue]
+    return own()
 
 
 def _steps_as(system: AbstractSystem, kind: Any) -> bool:

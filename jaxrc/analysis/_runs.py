@@ -14,6 +14,7 @@ from ..core import (
     AbstractSystem,
     AbstractWrapper,
     State,
+    Traits,
     settle_state,
     step_lanes,
     system_dtype,
@@ -37,8 +38,9 @@ class Viewed(AbstractWrapper):
     def step(self, state: State, u: Float[Array, " inputs"]) -> tuple[State, Array]:
         return self._show(*self.system.step(state, u))
 
-    def _step_lanes(self, state: State, u: Float[Array, "inputs lanes"]) -> tuple[State, Array]:
-        return self._show(*step_lanes(self.system, state, u))
+    def _traits(self) -> Traits:
+        lanes = lambda x, u: self._show(*step_lanes(self.system, x, u))  # noqa: E731
+        return super()._traits()._replace(step_lanes=lanes)
 
     def _show(self, state: State, y: Array) -> tuple[State, Array]:
         if self.states:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_positive, as_scalar, as_size
 from .._memory import require_memory
-from ..core import AbstractSystem, as_step_input, assemble
+from ..core import AbstractSystem, Traits, as_step_input, assemble
 from ..linalg import as_uniform, multiply, per_row
 
 
@@ -102,10 +102,8 @@ class Functional(AbstractSystem):
         state = jnp.concatenate([self.decay**2 * energy + square, products])
         return state, jnp.sum(per_row(self.weights, u) * relu, 0, keepdims=True)
 
-    _step_lanes = step
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.weights.shape[:-1]
+    def _traits(self) -> Traits:
+        return Traits(stack_shape=self.weights.shape[:-1], step_lanes=lambda x, u: self.step(x, u))
 
 
 @eqx.filter_jit

@@ -43,19 +43,21 @@ from ._system import (
     as_step_input,
     assemble,
     check_system,
-    checks_inputs,
     has_fit_hook,
     parts_of,
 )
 from ._traits import (
     Count,
     Groups,
+    Step,
     Traits,
+    bound_check,
     check_inputs,
     normal_form,
     rounding_gain,
     run_whole,
     step_lanes,
+    step_one,
     traits,
 )
 from ._wrapper import AbstractWrapper

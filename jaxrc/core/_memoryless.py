@@ -1,7 +1,7 @@
 """Systems without memory: the maps on either side of a model's reservoir."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from .._padding import namespace, stop_gradient, to_device
 from ..linalg import multiply, per_row
 from ._system import AbstractSystem
+from ._traits import Traits
 
 # How much of a reservoir's input bound the training rows fill, so that new data has room.
 _FILLED = 0.8
@@ -21,7 +22,6 @@ class Scaling(AbstractSystem):
 
     shift: Float[Array, " inputs"]
     scale: Float[Array, " inputs"]
-    _settings: ClassVar[tuple[str, ...]] = ("shift", "scale")
 
     @property
     def input_size(self) -> int:
@@ -42,7 +42,8 @@ class Scaling(AbstractSystem):
             raise ValueError(f"`u` has shape {u.shape}, expected ({self.input_size},).")
         return state, (u - per_row(self.shift, u)) / per_row(self.scale, u)
 
-    _step_lanes = step
+    def _traits(self) -> Traits:
+        return Traits(settings=("shift", "scale"), step_lanes=lambda x, u: self.step(x, u))
 
     def apply(self, rows: Float[Any, "rows inputs"]) -> Float[Any, "rows inputs"]:
         """Every row scaled, in NumPy unless something is traced."""
@@ -88,7 +89,6 @@ class LinearReadout(AbstractSystem):
     weights: Float[Array, "features outputs"]
     intercept: Float[Array, " outputs"]
     penalty: Float[Array, ""]
-    _settings: ClassVar[tuple[str, ...]] = ("penalty",)
 
     @property
     def input_size(self) -> int:
@@ -106,7 +106,8 @@ class LinearReadout(AbstractSystem):
     ) -> tuple[tuple[()], Float[Array, "outputs *lanes"]]:
         return state, multiply(self.weights.T, u) + per_row(self.intercept, u)
 
-    _step_lanes = step
+    def _traits(self) -> Traits:
+        return Traits(settings=("penalty",), step_lanes=lambda x, u: self.step(x, u))
 
 
 class ModuleReadout(AbstractSystem):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._checks import as_real, as_weights, check_values, is_traced, shape_series, warn
+from .._checks import as_real, as_weights, check_values, shape_series
 from .._memory import require_memory
 from .._padding import namespace
 from .._programs import is_direct, program
@@ -18,9 +18,8 @@ from ._data import Dataset
 from ._prepare import FitOptions, FitResult, Solve
 from ._recurrence import AbstractRecurrence, State, sizes, system_dtype
 from ._rollout import run
-from ._subclasses import behaves_as
 from ._summary import summarize
-from ._traits import Count, Groups, Traits, check_inputs, traits
+from ._traits import Traits, bound_check, check_inputs, traits
 
 System = TypeVar("System", bound="AbstractSystem")
 
@@ -32,83 +31,21 @@ class AbstractSystem(AbstractRecurrence):
     every function that takes a system. The state is any pytree of floating arrays.
     """
 
-    _settings: ClassVar[tuple[str, ...]] = ()
-    """The fields that `train` leaves alone unless it is asked."""
-
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # An inherited fast step would compute the parent's recurrence, not this one's.
-        for name in ("_step_lanes", "_run_whole"):
-            if name not in vars(cls) and not behaves_as(cls, cls.__mro__[1]):
-                setattr(cls, name, vars(AbstractSystem)[name])
         if cls.__module__.startswith("jaxrc.") and "step" in vars(cls):
             cls.step = _compiled_when_direct(vars(cls)["step"])
 
     def _traits(self) -> Traits:
-        """What the system knows about itself beyond its four members."""
-        return Traits(
-            stack_shape=self._stack_shape(),
-            settings=self._settings,
-            raw_channels=self._raw_channels(),
-            copied_channels=self._copied_channels(),
-            groups=self._groups(),
-            check_inputs=self._warn_beyond_bound,
-            rounding_gain=self._rounding_gain,
-            step_lanes=self._step_lanes,
-            run_whole=self._run_whole,
-            with_readout=self._hearing,
-        )
+        """What the system knows about itself beyond its four members. Read it by `traits`.
 
-    def _step_lanes(
-        self, state: State, u: Float[Array, "inputs lanes"]
-    ) -> tuple[State, Float[Array, "outputs lanes"]]:
-        """`step` on many states at once, held along a last axis."""
-        return jax.vmap(lambda x, v: self.step(x, v), in_axes=-1, out_axes=-1)(state, u)
-
-    def _run_whole(
-        self, state: State, inputs: Float[Array, "time inputs"], count: Count
-    ) -> tuple[State, Float[Array, "time outputs"]] | None:
-        """A long run's values, where the system has a faster way than lanes."""
-        return None
-
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        """Warn if the system declares an `input_bound` and `inputs` exceed it."""
-        bound = getattr(self, "input_bound", None)
-        if bound is None or is_traced(inputs, bound):
-            return
-        if (largest := np.abs(np.asarray(inputs)).max()) > np.asarray(bound, inputs.dtype):
-            warn(
-                f"The inputs reach the {type(self).__name__} at up to {largest:.3g}, beyond its "
-                f"`input_bound` of {bound:.3g}, so it may not forget its past. Rescale them."
-            )
-
-    def _raw_channels(self) -> tuple[int, ...]:
-        """Input channels, such as a time step, that `fit` must leave in the user's units."""
-        return ()
-
-    def _copied_channels(self) -> dict[int, int]:
-        """Each output that is an input unchanged, and that input."""
-        return {}
+        Every direct call asks for it, so it does no work on arrays.
+        """
+        return Traits(check_inputs=bound_check(self))
 
     def _prepare(self, data: Dataset, options: FitOptions, solve: Solve) -> FitResult:
         """The fit hook. It may change the system or the scaled data before it calls `solve`."""
         return solve(self, data, options.key)
-
-    def _hearing(self, readout: "AbstractSystem") -> "AbstractSystem":
-        """The system for a model with this readout, where it depends on that."""
-        return self
-
-    def _groups(self) -> Groups:
-        """How `_prepare` divides the inputs and the features."""
-        return Groups()
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        """The axes that `vmap` has added, where the system can tell."""
-        return ()
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        """How many steps' rounding errors an output holds at once."""
-        return 1.0
 
     @property
     def state_size(self) -> int:
@@ -204,13 +141,6 @@ def check_system(name: str, system: Any) -> None:
 def has_fit_hook(system: AbstractSystem) -> bool:
     """Whether fitting a readout to `system` is more than a regression on its outputs."""
     return type(system)._prepare is not AbstractSystem._prepare
-
-
-def checks_inputs(system: AbstractSystem) -> bool:
-    """Whether `system` or a part of it has a bound or a time step for `_warn_beyond_bound`."""
-    if hasattr(system, "input_bound") or system._raw_channels():
-        return True
-    return any(map(checks_inputs, parts_of(system)))
 
 
 def parts_of(system: AbstractSystem) -> list[AbstractSystem]:

@@ -5,12 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float, Int
 
+from .._checks import is_traced, warn
 from ._recurrence import AbstractRecurrence, State
 from ._subclasses import as_built_in, behaves_as
 
 Count = int | Int[Array, ""]
+Step = Callable[[AbstractRecurrence, State, Array], tuple[State, Array]]
+"""`step_one` or `step_lanes`."""
 
 
 class Groups(NamedTuple):
@@ -29,11 +33,11 @@ class Traits(NamedTuple):
     """The fields that `train` leaves alone unless it is asked."""
     raw_channels: tuple[int, ...] = ()
     """Input channels, such as a time step, that `fit` must leave in the user's units."""
-    copied_channels: Mapping[int, int] = {}
+    copied_channels: Callable[[], Mapping[int, int]] = dict
     """Each output that is an input unchanged, and that input."""
     groups: Groups = Groups()
-    check_inputs: Callable[[Any], None] | None = None
-    """Warns or raises if a series is outside the system's range."""
+    check_inputs: Callable[[np.ndarray], None] | None = None
+    """Warns or raises if a series is outside the system's range. `None` if all are within it."""
     rounding_gain: Callable[[], Any] | None = None
     """How many steps' rounding errors an output holds at once; `None` is one."""
     step_lanes: Callable[[State, Array], tuple[State, Array]] | None = None
@@ -42,14 +46,28 @@ class Traits(NamedTuple):
     """A long run without a time loop: the state after `count` rows, and every output."""
     with_readout: Callable[[Any], Any] | None = None
     """The system for a model with this readout, where it depends on that."""
+    contraction: Callable[[], Float[Array, ""]] | None = None
+    """A proved factor by which a step shrinks distances, for inputs within `input_bound`."""
     normal_form: Callable[[], Any] | None = None
     """An `ESN`, `LinearSystem` or `StateAffine` with the same state and outputs."""
 
 
 def traits(system: Any) -> Traits:
     """The record of `system`."""
-    record = system._traits()
-    return record if _inherits_unchanged(type(system)) else record._replace(normal_form=None)
+    cls = type(system)
+    # Equinox would make a pytree of the bound method, which costs more than the record.
+    record = cls._traits(system)
+    if _inherits_unchanged(cls):
+        return record
+    # These entries would compute the parent's recurrence, which a subclass may have changed.
+    return record._replace(
+        copied_channels=dict,
+        check_inputs=record.check_inputs or bound_check(system),
+        step_lanes=None,
+        run_whole=None,
+        contraction=None,
+        normal_form=None,
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -64,6 +82,13 @@ def normal_form(system: AbstractRecurrence) -> Any:
     """
     form = traits(system).normal_form
     return None if form is None else as_built_in(form())
+
+
+def step_one(
+    system: AbstractRecurrence, state: State, u: Float[Array, " inputs"]
+) -> tuple[State, Float[Array, " outputs"]]:
+    """`system.step`, called as `step_lanes` is, so that a composition is written once for both."""
+    return system.step(state, u)
 
 
 def step_lanes(
@@ -85,8 +110,25 @@ def run_whole(
 
 def check_inputs(system: AbstractRecurrence, inputs: Float[Any, "time inputs"]) -> None:
     """Warn or raise if known `inputs` are outside the range that `system` declares."""
-    if (check := traits(system).check_inputs) is not None:
-        check(inputs)
+    if (check := traits(system).check_inputs) is not None and not is_traced(inputs):
+        check(np.asarray(inputs))
+
+
+def bound_check(system: Any) -> Callable[[np.ndarray], None] | None:
+    """The check that warns of inputs beyond `input_bound`, if `system` declares one."""
+    if (bound := getattr(system, "input_bound", None)) is None:
+        return None
+
+    def check(inputs: Float[np.ndarray, "time inputs"]) -> None:
+        if is_traced(bound):
+            return
+        if (largest := np.abs(inputs).max()) > np.asarray(bound, inputs.dtype):
+            warn(
+                f"The inputs reach the {type(system).__name__} at up to {largest:.3g}, beyond its "
+                f"`input_bound` of {bound:.3g}, so it may not forget its past. Rescale them."
+            )
+
+    return check
 
 
 def rounding_gain(system: AbstractRecurrence) -> Float[Array, ""] | float:

@@ -1,9 +1,9 @@
 """What a system that holds one other passes on from it."""
 
 import equinox as eqx
-from jaxtyping import Array, Float
 
 from ._system import AbstractSystem, State
+from ._traits import Traits, traits
 
 
 class AbstractWrapper(AbstractSystem):
@@ -27,11 +27,10 @@ class AbstractWrapper(AbstractSystem):
     def init_state(self) -> State:
         return self.system.init_state()
 
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        self.system._warn_beyond_bound(inputs)
-
-    def _raw_channels(self) -> tuple[int, ...]:
-        return self.system._raw_channels()
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        return self.system._rounding_gain()
+    def _traits(self) -> Traits:
+        inner = traits(self.system)
+        return Traits(
+            raw_channels=inner.raw_channels,
+            check_inputs=inner.check_inputs,
+            rounding_gain=inner.rounding_gain,
+        )

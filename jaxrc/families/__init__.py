@@ -5,6 +5,7 @@ from ._barron import BarronReservoir
 from ._compose import Chain, Concat, least_bound
 from ._delay import DelayLine
 from ._diagonal import DiagonalReservoir
+from ._ensemble import Ensemble
 from ._es2n import ES2N
 from ._esn import ESN, Activation, assemble_esn, esn_update
 from ._exact import exact_form
@@ -17,5 +18,6 @@ from ._noisy import Noisy
 from ._nvar import NVAR
 from ._parallel import Parallel
 from ._plain import Identity, Squares
+from ._projected import ProjectedSystem
 from ._signature import SigSAS
 from ._volterra import VolterraKernel

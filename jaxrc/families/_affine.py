@@ -14,7 +14,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_nonnegative, as_scalar, as_size, as_vector, as_weights
 from .._memory import require_memory
-from ..core import AbstractSystem, LinearReadout, Traits, as_step_input, assemble, recast
+from ..core import (
+    AbstractSystem,
+    LinearReadout,
+    Traits,
+    as_step_input,
+    assemble,
+    bound_check,
+    recast,
+)
 from ..linalg import fixed_point, matmul, multiply, per_row, singular_values, to_orthogonal
 
 Powers = tuple[tuple[int, ...], ...]
@@ -137,16 +145,17 @@ class StateAffine(AbstractSystem):
         y = state if self.C is None else multiply(self.C, state)
         return state, y if self.offset is None else y + per_row(self.offset, y)
 
-    _step_lanes = step
-
     def _traits(self) -> Traits:
-        return super()._traits()._replace(normal_form=lambda: recast(StateAffine, self))
+        def contraction() -> Float[Array, ""]:
+            return largest_gain(per_row(jnp.asarray(self._peaks(), self.A.dtype), self.A) * self.A)
 
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.x0.shape[:-1]
-
-    def _contraction(self) -> Float[Array, ""]:
-        return largest_gain(per_row(jnp.asarray(self._peaks(), self.A.dtype), self.A) * self.A)
+        return Traits(
+            stack_shape=self.x0.shape[:-1],
+            check_inputs=bound_check(self),
+            step_lanes=lambda x, u: self.step(x, u),
+            contraction=contraction,
+            normal_form=lambda: recast(StateAffine, self),
+        )
 
     def _rest(self) -> Float[Array, " states"]:
         """Where zero inputs lead. That is `x0`, unless the weights have been changed since."""

@@ -1,7 +1,7 @@
 """A recurrent network followed by random features."""
 
+import functools
 import math
-import warnings
 from typing import Any
 
 import equinox as eqx
@@ -10,16 +10,21 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import as_dtype, as_positive, as_scalar, as_size
+from .._checks import as_dtype, as_positive, as_scalar, as_size, warn
 from .._memory import require_memory
 from ..core import (
     AbstractSystem,
     Count,
     State,
+    Step,
+    Traits,
     assemble,
     check_system,
     run_chunk,
+    step_lanes,
+    step_one,
     system_dtype,
+    traits,
 )
 from ..linalg import Diagonal, Shift
 from ._esn import Activation
@@ -154,37 +159,35 @@ class BarronReservoir(AbstractSystem):
     def step(
         self, state: State, u: Float[Array, " inputs"]
     ) -> tuple[State, Float[Array, " features"]]:
-        state, read = self._tap().step(state, as_one_input(self, u))
-        return state, self.features.step((), read)[1]
+        return self._advance(step_one, state, as_one_input(self, u))
 
-    def _step_lanes(
-        self, state: State, u: Float[Array, "inputs lanes"]
-    ) -> tuple[State, Float[Array, "features lanes"]]:
-        state, read = self._tap()._step_lanes(state, u)
-        return state, self.features._step_lanes((), read)[1]
+    def _traits(self) -> Traits:
+        inner = traits(self.network)
+        return Traits(
+            stack_shape=traits(self.features).stack_shape,
+            raw_channels=inner.raw_channels,
+            check_inputs=inner.check_inputs,
+            rounding_gain=inner.rounding_gain,
+            step_lanes=lambda x, u: self._advance(step_lanes, x, u),
+            run_whole=functools.partial(BarronReservoir._run_in_stages, self),
+        )
 
-    def _run_whole(self, state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
+    def _advance(self, step: Step, state: State, u: Array) -> tuple[State, Array]:
+        state, read = step(self._tap(), state, u)
+        return state, step(self.features, (), read)[1]
+
+    def _run_in_stages(
+        self, state: State, inputs: Array, count: Count
+    ) -> tuple[State, Array] | None:
         if self.features.input_size > _MOST_READ_PER_FEATURE * self.output_size:
             return None
         # A delay line's step is a copy, which lanes would only repeat.
         copies = isinstance(getattr(self.network, "A", None), Shift)
         state, read, _ = run_chunk(self._tap(), state, inputs, count, not copies)
-        return state, self.features._run_whole((), read, count)[1]
+        return state, step_lanes(self.features, (), read.T)[1].T
 
     def _tap(self) -> "_Tap":
         return _Tap(self.network, self.reads, self.features.input_size)
-
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        self.network._warn_beyond_bound(inputs)
-
-    def _raw_channels(self) -> tuple[int, ...]:
-        return self.network._raw_channels()
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.features._stack_shape()
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        return self.network._rounding_gain()
 
 
 class _Tap(AbstractSystem):
@@ -204,10 +207,8 @@ class _Tap(AbstractSystem):
     def step(self, state: State, u: Float[Array, " inputs"]) -> tuple[State, Float[Array, " read"]]:
         return self._read(state, self.network.step(state, u)[0], u)
 
-    def _step_lanes(
-        self, state: State, u: Float[Array, "inputs lanes"]
-    ) -> tuple[State, Float[Array, "read lanes"]]:
-        return self._read(state, self.network._step_lanes(state, u)[0], u)
+    def _traits(self) -> Traits:
+        return Traits(step_lanes=lambda x, u: self._read(x, step_lanes(self.network, x, u)[0], u))
 
     def _read(self, before: State, after: State, u: Array) -> tuple[State, Array]:
         lanes = u.shape[1:]
@@ -254,9 +255,8 @@ def _check_network(network: Any, input_size: int, dtype: DTypeLike | None) -> tu
         )
     if isinstance(network, Noisy) or (isinstance(network, Feedback) and network.readout is None):
         kind = type(network).__name__
-        warnings.warn(
+        warn(
             f"`network` is a {kind}, which has no effect on a fit from inside a BarronReservoir. "
-            f"Put it around the whole, as in {kind}(BarronReservoir(...), ...).",
-            stacklevel=4,
+            f"Put it around the whole, as in {kind}(BarronReservoir(...), ...)."
         )
     return states, own

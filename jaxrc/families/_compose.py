@@ -2,22 +2,29 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..core import (
     AbstractSystem,
     Count,
     State,
+    Traits,
+    check_inputs,
     check_system,
-    checks_inputs,
     has_fit_hook,
+    rounding_gain,
+    run_whole,
+    step_lanes,
+    step_one,
     system_dtype,
+    traits,
 )
 from ._volterra import VolterraKernel
 
@@ -61,27 +68,49 @@ class Chain(AbstractSystem):
     def step(
         self, state: State, u: Float[Array, " inputs"]
     ) -> tuple[State, Float[Array, " outputs"]]:
-        return self._through("step", state, u)
+        return self._advance(step_one, state, u)
 
-    def _step_lanes(
-        self, state: State, u: Float[Array, "inputs lanes"]
-    ) -> tuple[State, Float[Array, "outputs lanes"]]:
-        return self._through("_step_lanes", state, u)
+    def _traits(self) -> Traits:
+        def run_in_stages(state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
+            widest = max(system.output_size for system in self.systems)
+            if widest > self.output_size and len(inputs) * widest > _MOST_BETWEEN:
+                return None
+            return self._advance(run_whole, state, inputs, count)
 
-    def _run_whole(self, state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
-        widest = max(system.output_size for system in self.systems)
-        if widest > self.output_size and len(inputs) * widest > _MOST_BETWEEN:
-            return None
-        return self._through("_run_whole", state, inputs, count)
+        parts, raw = [traits(system) for system in self.systems], set()
+        if any(part.raw_channels for part in parts):
+            pairs = zip(parts, self._reached(), strict=True)
+            raw = {own[i] for part, (_, own) in pairs for i in part.raw_channels if i in own}
+        checked = any(part.check_inputs for part in parts) and self._checked()
+        return Traits(
+            stack_shape=max((part.stack_shape for part in parts), key=len),
+            raw_channels=tuple(sorted(raw)),
+            copied_channels=lambda: _follow(*self._reached()[-1]),
+            check_inputs=functools.partial(_check_copies, checked) if checked else None,
+            rounding_gain=lambda: sum((rounding_gain(system) - 1 for system in self.systems), 1.0),
+            step_lanes=lambda x, u: self._advance(step_lanes, x, u),
+            run_whole=run_in_stages,
+        )
 
-    def _through(self, method: str, state: State, signal: Array, *count: Count) -> Any:
+    def _advance(self, move: Callable[..., Any], state: State, signal: Array, *count: Count) -> Any:
+        """`move` is `step_one`, `step_lanes` or `run_whole`."""
         states = []
         for system, x in zip(self.systems, state, strict=True):
-            if (result := getattr(system, method)(x, signal, *count)) is None:
+            if (result := move(system, x, signal, *count)) is None:
                 return None
             states.append(result[0])
             signal = result[1]
         return tuple(states), signal
+
+    def _checked(self) -> list[tuple[AbstractSystem, dict[int, int]]]:
+        """Those of `_reached` whose range the chain's own inputs can be checked against."""
+        found = []
+        for system, copies in self._reached():
+            # Zeros stand in for the other channels, and may lie outside a fitted model's range.
+            known = len(copies) == system.input_size or hasattr(system, "input_bound")
+            if copies and (own := traits(system)).check_inputs and (known or own.raw_channels):
+                found.append((system, copies))
+        return found
 
     def _reached(self) -> list[tuple[AbstractSystem, dict[int, int]]]:
         """Each system, and which of the chain's inputs its own input channels are."""
@@ -90,28 +119,6 @@ class Chain(AbstractSystem):
             found.append((system, copies))
             copies = _follow(system, copies)
         return found
-
-    def _copied_channels(self) -> dict[int, int]:
-        return _follow(*self._reached()[-1])
-
-    def _raw_channels(self) -> tuple[int, ...]:
-        pairs = self._reached()
-        return tuple(sorted({own[i] for s, own in pairs for i in s._raw_channels() if i in own}))
-
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        self.systems[0]._warn_beyond_bound(inputs)
-        for system, copies in self._reached()[1:]:
-            # Zeros stand in for the other channels, and may lie outside a fitted model's range.
-            known = len(copies) == system.input_size or hasattr(system, "input_bound")
-            if copies and checks_inputs(system) and (known or system._raw_channels()):
-                seen = jnp.zeros((len(inputs), system.input_size), inputs.dtype)
-                system._warn_beyond_bound(seen.at[:, [*copies]].set(inputs[:, [*copies.values()]]))
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return max((system._stack_shape() for system in self.systems), key=len)
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        return sum((system._rounding_gain() - 1 for system in self.systems), 1.0)
 
 
 class Concat(AbstractSystem):
@@ -150,50 +157,44 @@ class Concat(AbstractSystem):
     def step(
         self, state: State, u: Float[Array, " inputs"]
     ) -> tuple[State, Float[Array, " outputs"]]:
-        return self._beside("step", state, u, 0)
+        return self._advance(step_one, 0, state, u)
 
-    def _step_lanes(
-        self, state: State, u: Float[Array, "inputs lanes"]
-    ) -> tuple[State, Float[Array, "outputs lanes"]]:
-        return self._beside("_step_lanes", state, u, 0)
+    def _traits(self) -> Traits:
+        def copied_channels() -> dict[int, int]:
+            copies, first = {}, 0
+            for system, part in zip(self.systems, parts, strict=True):
+                copies |= {first + output: i for output, i in part.copied_channels().items()}
+                first += system.output_size
+            return copies
 
-    def _run_whole(self, state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
-        return self._beside("_run_whole", state, inputs, 1, count)
+        def check(inputs: Float[np.ndarray, "time inputs"]) -> None:
+            for system in self.systems:
+                check_inputs(system, inputs)
 
-    def _beside(self, method: str, state: State, u: Array, axis: int, *count: Count) -> Any:
-        results = [
-            getattr(s, method)(x, u, *count) for s, x in zip(self.systems, state, strict=True)
-        ]
+        parts = [traits(system) for system in self.systems]
+        return Traits(
+            stack_shape=max((part.stack_shape for part in parts), key=len),
+            raw_channels=tuple(sorted({i for part in parts for i in part.raw_channels})),
+            copied_channels=copied_channels,
+            check_inputs=check if any(part.check_inputs for part in parts) else None,
+            rounding_gain=lambda: functools.reduce(jnp.maximum, map(rounding_gain, self.systems)),
+            step_lanes=lambda x, u: self._advance(step_lanes, 0, x, u),
+            run_whole=lambda x, inputs, count: self._advance(run_whole, 1, x, inputs, count),
+        )
+
+    def _advance(self, move: Callable[..., Any], axis: int, state: State, *given: Any) -> Any:
+        """`move` is `step_one`, `step_lanes` or `run_whole`, and has its channels on `axis`."""
+        results = [move(s, x, *given) for s, x in zip(self.systems, state, strict=True)]
         if any(result is None for result in results):
             return None
         states, outputs = zip(*results, strict=True)
         return states, jnp.concatenate(outputs, axis)
 
-    def _copied_channels(self) -> dict[int, int]:
-        copies, first = {}, 0
-        for system in self.systems:
-            copies |= {first + output: i for output, i in system._copied_channels().items()}
-            first += system.output_size
-        return copies
 
-    def _raw_channels(self) -> tuple[int, ...]:
-        return tuple(sorted({i for system in self.systems for i in system._raw_channels()}))
-
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        for system in self.systems:
-            system._warn_beyond_bound(inputs)
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return max((system._stack_shape() for system in self.systems), key=len)
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        return functools.reduce(jnp.maximum, (system._rounding_gain() for system in self.systems))
-
-
-def check_part(name: str, system: Any, whole: str, *, taught: bool = False) -> None:
+def check_part(name: str, system: Any, whole: str, *, prepared: bool = False) -> None:
     """Raise unless `system` can work inside a system of the class named `whole`.
 
-    `taught` says that the whole calls its part's `_prepare`.
+    `prepared` says that the whole calls its part's `_prepare`.
     """
     check_system(name, system)
     if isinstance(system, VolterraKernel):
@@ -201,7 +202,7 @@ def check_part(name: str, system: Any, whole: str, *, taught: bool = False) -> N
             f"`{name}` is a VolterraKernel, whose outputs depend on the rows that it is fitted "
             f"to, so it cannot be part of {whole}. Fit it by itself, and use the fitted model."
         )
-    if has_fit_hook(system) and not taught:
+    if has_fit_hook(system) and not prepared:
         kind = type(system).__name__
         raise TypeError(
             f"`{name}` is a {kind}, which changes how the readout is fitted, so it cannot be part "
@@ -227,7 +228,17 @@ def _as_parts(whole: str, systems: tuple[Any, ...]) -> tuple[AbstractSystem, ...
 
 
 def _follow(system: AbstractSystem, copies: dict[int, int]) -> dict[int, int]:
-    return {output: copies[i] for output, i in system._copied_channels().items() if i in copies}
+    passed = traits(system).copied_channels()
+    return {output: copies[i] for output, i in passed.items() if i in copies}
+
+
+def _check_copies(
+    reached: list[tuple[AbstractSystem, dict[int, int]]], inputs: Float[np.ndarray, "time inputs"]
+) -> None:
+    for system, copies in reached:
+        seen = np.zeros((len(inputs), system.input_size), inputs.dtype)
+        seen[:, [*copies]] = inputs[:, [*copies.values()]]
+        check_inputs(system, seen)
 
 
 def least_bound(systems: Sequence[AbstractSystem]) -> float:

@@ -1,6 +1,6 @@
 """Delay lines."""
 
-from typing import ClassVar
+import functools
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -35,7 +35,6 @@ class DelayLine(AbstractSystem):
     input_size: int = eqx.field(static=True)  # pyright: ignore[reportIncompatibleMethodOverride]
     delays: int = eqx.field(static=True)
     stride: int = eqx.field(static=True)
-    _settings: ClassVar[tuple[str, ...]] = ("x0",)
 
     def __init__(
         self, input_size: int, delays: int, *, stride: int = 1, dtype: DTypeLike | None = None
@@ -65,10 +64,16 @@ class DelayLine(AbstractSystem):
         rows = window.reshape(-1, self.input_size, *state.shape[1:])[:: self.stride]
         return window[: len(state)], rows.reshape(self.output_size, *state.shape[1:])
 
-    _step_lanes = step
-
     def _traits(self) -> Traits:
-        return super()._traits()._replace(normal_form=lambda: self.as_linear())
+        return Traits(
+            stack_shape=self.x0.shape[:-1],
+            settings=("x0",),
+            copied_channels=lambda: {i: i for i in range(self.input_size)},
+            step_lanes=lambda x, u: self.step(x, u),
+            run_whole=functools.partial(DelayLine._gather_rows, self),
+            contraction=lambda: jnp.zeros((), self.x0.dtype),
+            normal_form=lambda: self.as_linear(),
+        )
 
     def as_linear(self) -> LinearSystem:
         """The `LinearSystem` with the same states and outputs."""
@@ -81,7 +86,7 @@ class DelayLine(AbstractSystem):
         B, D = (jnp.asarray(m[:, :inputs].toarray(), dtype) for m in (moved, read))
         return assemble_linear(A, B, C, D, "previous", x0=self.x0)
 
-    def _run_whole(
+    def _gather_rows(
         self, state: Float[Array, " states"], inputs: Float[Array, "time inputs"], count: Count
     ) -> tuple[Float[Array, " states"], Float[Array, "time outputs"]]:
         series = jnp.concatenate([state.reshape(-1, self.input_size)[::-1], inputs])
@@ -90,12 +95,3 @@ class DelayLine(AbstractSystem):
         outputs = series.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
         last = lax.dynamic_slice_in_dim(series, count, len(series) - len(inputs))
         return last[::-1].ravel(), outputs.reshape(len(inputs), -1)
-
-    def _copied_channels(self) -> dict[int, int]:
-        return {i: i for i in range(self.input_size)}
-
-    def _contraction(self) -> Float[Array, ""]:
-        return jnp.zeros((), self.x0.dtype)
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.x0.shape[:-1]

@@ -1,5 +1,6 @@
 """A linear reservoir of independent complex modes."""
 
+import functools
 import math
 from typing import Any
 
@@ -120,10 +121,19 @@ class DiagonalReservoir(AbstractSystem):
         state = same * state + crossed * swapped + multiply(self.B, u)
         return state, state
 
-    _step_lanes = step
-
     def _traits(self) -> Traits:
-        return super()._traits()._replace(normal_form=lambda: self.as_linear())
+        def gain() -> Float[Array, ""]:
+            loss = 1 - jnp.max(self.real**2 + self.imag**2)
+            return 1 / jnp.maximum(loss, jnp.finfo(loss.dtype).eps)
+
+        return Traits(
+            stack_shape=self.real.shape[:-1],
+            rounding_gain=gain,
+            step_lanes=lambda x, u: self.step(x, u),
+            run_whole=functools.partial(DiagonalReservoir._scan_segments, self),
+            contraction=lambda: jnp.hypot(self.real, self.imag).max(),
+            normal_form=lambda: self.as_linear(),
+        )
 
     def as_linear(self) -> LinearSystem:
         """The `LinearSystem` with the same states and outputs. Its `A` is sparse."""
@@ -138,7 +148,7 @@ class DiagonalReservoir(AbstractSystem):
         """What each state takes from itself, and from the other part of its mode."""
         return jnp.tile(self.real, 2), jnp.concatenate([-self.imag, self.imag])
 
-    def _run_whole(
+    def _scan_segments(
         self, state: Float[Array, " states"], inputs: Float[Array, "time inputs"], count: Count
     ) -> tuple[Float[Array, " states"], Float[Array, "time states"]]:
         """An associative scan finds the start of each segment, and they then run side by side."""
@@ -152,10 +162,10 @@ class DiagonalReservoir(AbstractSystem):
         one = jnp.ones_like(eigenvalues)
         whole, powers = lax.scan(lambda p, _: (p * eigenvalues, p), one, None, length, reverse=True)
         sums = _as_complex(matmul(rows[:-1].mT, _as_halves(powers)[None]))
-        pushes = jnp.concatenate([_as_complex(state[None]), jnp.sum(sums * B[None], 1)])
+        drives = jnp.concatenate([_as_complex(state[None]), jnp.sum(sums * B[None], 1)])
         _, starts = lax.associative_scan(
             lambda a, b: (b[0] * a[0], b[0] * a[1] + b[1]),
-            (jnp.broadcast_to(whole, pushes.shape), pushes),
+            (jnp.broadcast_to(whole, drives.shape), drives),
         )
 
         def record(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -166,16 +176,6 @@ class DiagonalReservoir(AbstractSystem):
         outputs = jnp.zeros((steps, len(state)), state.dtype)
         outputs = lax.fori_loop(0, length, record, (_as_halves(starts), outputs))[1]
         return outputs[count - 1], outputs
-
-    def _contraction(self) -> Float[Array, ""]:
-        return jnp.hypot(self.real, self.imag).max()
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.real.shape[:-1]
-
-    def _rounding_gain(self) -> Float[Array, ""]:
-        loss = 1 - jnp.max(self.real**2 + self.imag**2)
-        return 1 / jnp.maximum(loss, jnp.finfo(loss.dtype).eps)
 
 
 def _as_complex(halves: Float[Array, "... states"]) -> Complex[Array, "... modes"]:

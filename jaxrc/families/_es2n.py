@@ -1,8 +1,7 @@
 """Edge of stability echo state networks."""
 
-import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,8 +9,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import as_dtype, as_key, as_scalar, is_traced
-from ..core import AbstractSystem, assemble
+from .._checks import as_dtype, as_key, as_scalar, is_traced, warn
+from ..core import AbstractSystem, Traits, assemble
 from ..linalg import AbstractOperator, as_operator
 from ..weights import orthogonal
 from ._esn import ESN, Activation
@@ -42,7 +41,6 @@ class ES2N(AbstractSystem):
     network: ESN
     rotation: AbstractOperator
     proximity: Float[Array, ""]
-    _settings: ClassVar[tuple[str, ...]] = ("rotation", "proximity")
 
     def __init__(
         self,
@@ -105,13 +103,13 @@ class ES2N(AbstractSystem):
         state = (1 - self.proximity) * self.rotation.mv(state) + self.proximity * update
         return state, state
 
-    _step_lanes = step
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.proximity.shape
-
-    def _rounding_gain(self) -> Float[Array, ""]:
-        return 1 / (self.proximity * (2 - self.proximity))
+    def _traits(self) -> Traits:
+        return Traits(
+            stack_shape=self.proximity.shape,
+            settings=("rotation", "proximity"),
+            rounding_gain=lambda: 1 / (self.proximity * (2 - self.proximity)),
+            step_lanes=lambda x, u: self.step(x, u),
+        )
 
 
 def _as_proximity(proximity: Any, dtype: DTypeLike | None) -> Float[Array, ""]:
@@ -126,11 +124,10 @@ def _as_rotation(rotation: Any, network: ESN) -> AbstractOperator:
             f"`rotation` has shape {rotation.shape}, expected {network.A.shape} like `A`."
         )
     if not is_traced(defect := _defect(rotation)) and defect > _MOST_DEFECT:
-        warnings.warn(
+        warn(
             f"`rotation` is not orthogonal: its transpose undoes it with an error of {defect:.2g}, "
             "so the network is not at the edge of stability, and may diverge. Pass one such as "
-            "jaxrc.weights.orthogonal gives at a `spectral_radius` of 1.",
-            stacklevel=3,
+            "jaxrc.weights.orthogonal gives at a `spectral_radius` of 1."
         )
     return rotation
 

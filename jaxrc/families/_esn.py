@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -71,7 +71,6 @@ class ESN(AbstractSystem):
     e: Float[Array, " states"] | None
     x0: Float[Array, " states"] | None
     activation: Activation = eqx.field(static=True)
-    _settings: ClassVar[tuple[str, ...]] = ("leak",)
 
     def __init__(
         self,
@@ -165,16 +164,14 @@ class ESN(AbstractSystem):
         state = esn_update(state, preactivation, self.leak, self.activation, self.E, self.e)
         return state, state
 
-    _step_lanes = step
-
     def _traits(self) -> Traits:
-        return super()._traits()._replace(normal_form=lambda: recast(ESN, self))
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.bias.shape[:-1]
-
-    def _rounding_gain(self) -> Float[Array, ""]:
-        return jnp.max(1 / (self.leak * (2 - self.leak)))
+        return Traits(
+            stack_shape=self.bias.shape[:-1],
+            settings=("leak",),
+            rounding_gain=lambda: jnp.max(1 / (self.leak * (2 - self.leak))),
+            step_lanes=lambda x, u: self.step(x, u),
+            normal_form=lambda: recast(ESN, self),
+        )
 
 
 def esn_update(

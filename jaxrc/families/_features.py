@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_nonnegative, as_size, as_vector, as_weights
 from .._memory import require_memory
-from ..core import AbstractSystem, Count, assemble
+from ..core import AbstractSystem, Traits, assemble
 from ..linalg import as_uniform, multiply, per_row
 from ._esn import Activation, as_activation
 
@@ -103,18 +103,17 @@ class RandomFeatures(AbstractSystem):
     def step(
         self, state: tuple[()], u: Float[Array, " inputs"]
     ) -> tuple[tuple[()], Float[Array, " features"]]:
-        return self._step_lanes(state, as_one_input(self, u))
+        return state, self._features(as_one_input(self, u))
 
-    def _step_lanes(
-        self, state: tuple[()], u: Float[Array, "inputs *lanes"]
-    ) -> tuple[tuple[()], Float[Array, "features *lanes"]]:
-        return state, self.activation(multiply(self.weights, u) + per_row(self.bias, u))
+    def _traits(self) -> Traits:
+        return Traits(
+            stack_shape=self.bias.shape[:-1],
+            step_lanes=lambda x, u: (x, self._features(u)),
+            run_whole=lambda x, inputs, _: (x, self._features(inputs.T).T),
+        )
 
-    def _run_whole(self, state: tuple[()], inputs: Array, count: Count) -> tuple[tuple[()], Array]:
-        return state, self._step_lanes((), inputs.T)[1].T
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.bias.shape[:-1]
+    def _features(self, u: Float[Array, "inputs *lanes"]) -> Float[Array, "features *lanes"]:
+        return self.activation(multiply(self.weights, u) + per_row(self.bias, u))
 
 
 def as_one_input(system: AbstractSystem, u: Any) -> Float[Array, " inputs"]:

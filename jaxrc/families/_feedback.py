@@ -1,6 +1,6 @@
 """Output feedback, trained by teacher forcing."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,18 +18,23 @@ from ..core import (
     Scaling,
     Solve,
     State,
+    Step,
+    Traits,
     as_scaling,
     assemble,
-    checks_inputs,
+    check_inputs,
     standard_moments,
+    step_lanes,
+    step_one,
     system_dtype,
+    traits,
 )
 from ._compose import check_part
 from ._features import as_one_input
 
 
 class Feedback(AbstractWrapper):
-    """A reservoir that hears the model's previous output in its first input channels.
+    """A reservoir that takes the model's previous output in its first input channels.
 
     `fit` puts the previous row's true targets there. The model that it returns takes the other
     inputs alone and feeds back its own outputs, scaled as its inputs are. The state is the
@@ -45,7 +50,6 @@ class Feedback(AbstractWrapper):
     """Of the fed-back channels."""
     readout: AbstractSystem | None
     """The model's readout, which closes the loop."""
-    _settings: ClassVar[tuple[str, ...]] = ("readout",)
 
     def __init__(self, system: AbstractSystem, channels: int) -> None:
         check_part("system", system, "Feedback")
@@ -56,7 +60,7 @@ class Feedback(AbstractWrapper):
                 "`system` for the user; build it for `channels` more than the inputs have. For a "
                 "model without inputs, use `forecast`."
             )
-        if raw := [i for i in system._raw_channels() if i < channels]:
+        if raw := [i for i in traits(system).raw_channels if i < channels]:
             raise ValueError(
                 f"`system` reads channel {raw[0]} in the user's units, as for a time step, but its "
                 f"first {channels} channels are the fed-back outputs; move that channel after them."
@@ -79,19 +83,32 @@ class Feedback(AbstractWrapper):
     def step(
         self, state: State, u: Float[Array, " inputs"]
     ) -> tuple[State, Float[Array, " features"]]:
-        return self._advance("step", state, as_one_input(self, u))
+        return self._advance(step_one, state, as_one_input(self, u))
 
-    def _step_lanes(
-        self, state: State, u: Float[Array, "inputs lanes"]
-    ) -> tuple[State, Float[Array, "features lanes"]]:
-        return self._advance("_step_lanes", state, u)
-
-    def _advance(self, method: str, state: State, u: Array) -> tuple[State, Array]:
-        inner, heard = state
-        inner, x = getattr(self.system, method)(inner, jnp.concatenate([heard, u]))
+    def _advance(self, step: Step, state: State, u: Array) -> tuple[State, Array]:
+        inner, fed = state
+        inner, x = step(self.system, inner, jnp.concatenate([fed, u]))
         if self.readout is None:
-            return (inner, jnp.zeros_like(heard)), x
-        return (inner, self.scaling.step((), getattr(self.readout, method)((), x)[1])[1]), x
+            return (inner, jnp.zeros_like(fed)), x
+        return (inner, step(self.scaling, (), step(self.readout, (), x)[1])[1]), x
+
+    def _traits(self) -> Traits:
+        def check(inputs: Float[np.ndarray, "time inputs"]) -> None:
+            check_inputs(self.system, np.pad(inputs, ((0, 0), (self.channels, 0))))
+
+        def with_readout(readout: AbstractSystem) -> Feedback:
+            return assemble(Feedback, system=self.system, scaling=self.scaling, readout=readout)
+
+        inner = traits(self.system)
+        return Traits(
+            stack_shape=self.scaling.shift.shape[:-1],
+            settings=("readout",),
+            raw_channels=tuple(i - self.channels for i in inner.raw_channels),
+            check_inputs=inner.check_inputs and check,
+            rounding_gain=inner.rounding_gain,
+            step_lanes=lambda x, u: self._advance(step_lanes, x, u),
+            with_readout=with_readout,
+        )
 
     def _prepare(self, data: Dataset, options: FitOptions, solve: Solve) -> FitResult:
         if (count := data.targets.shape[1]) != self.channels:
@@ -101,31 +118,18 @@ class Feedback(AbstractWrapper):
             )
         if options.logits:
             raise ValueError(
-                "`readout` has the logistic loss, so a Feedback would be fitted hearing labels and "
-                "then hear logits. Use another loss, such as that of Ridge, or no Feedback."
+                "`readout` has the logistic loss, so a Feedback would be fed labels in training, "
+                "and logits afterwards. Use another loss, such as that of Ridge, or no Feedback."
             )
         bound = getattr(self, "input_bound", None)
         scaling, fed, true = _teacher_signal(data, options.standardize, bound)
         inputs = namespace(fed, data.inputs).concatenate([fed, data.inputs], 1)
-        self.system._warn_beyond_bound(inputs)
+        check_inputs(self.system, inputs)
         system, readout, status = solve(
             self.system, data._replace(inputs=inputs).only(true), options.key
         )
         closed = assemble(Feedback, system=system, scaling=scaling, readout=readout)
         return FitResult(closed, readout, status)
-
-    def _hearing(self, readout: AbstractSystem) -> "Feedback":
-        return assemble(Feedback, system=self.system, scaling=self.scaling, readout=readout)
-
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        if checks_inputs(self):
-            self.system._warn_beyond_bound(jnp.pad(inputs, ((0, 0), (self.channels, 0))))
-
-    def _raw_channels(self) -> tuple[int, ...]:
-        return tuple(i - self.channels for i in self.system._raw_channels())
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.scaling.shift.shape[:-1]
 
 
 def _teacher_signal(

@@ -2,7 +2,7 @@
 
 import functools
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,7 +14,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._checks import USE_FLOAT64, as_bounded, as_dtype, as_real, as_scalar, as_size, is_traced
 from .._extras import needs_extra
 from .._platform import choices
-from ..core import AbstractSystem, Count, assemble, batch_first, run_steps, with_derivatives
+from ..core import (
+    AbstractSystem,
+    Traits,
+    assemble,
+    batch_first,
+    check_inputs,
+    run_steps,
+    with_derivatives,
+)
 from ._esn import ESN, Activation
 from ._features import as_one_input
 
@@ -49,7 +57,6 @@ class ContinuousESN(AbstractSystem):
     network: ESN
     time_constant: Float[Array, "*states"]
     tolerance: Float[Array, ""]
-    _settings: ClassVar[tuple[str, ...]] = ("time_constant", "tolerance")
 
     def __init__(
         self,
@@ -109,31 +116,30 @@ class ContinuousESN(AbstractSystem):
     ) -> tuple[Float[Array, " states"], Float[Array, " states"]]:
         dtype = self.tolerance.dtype
         u = as_one_input(self, u).astype(dtype)
-        self._warn_beyond_bound(u[None])
+        check_inputs(self, u[None])
         state = _advance(self, jnp.asarray(state, dtype), u)
         return state, state
 
-    def _step_lanes(
-        self, state: Float[Array, "states lanes"], u: Float[Array, "inputs lanes"]
-    ) -> tuple[Float[Array, "states lanes"], Float[Array, "states lanes"]]:
-        if choices().side_by_side:
-            return super()._step_lanes(state, u)
+    def _traits(self) -> Traits:
+        def lanes_in_turn(state: Array, u: Array) -> tuple[Array, Array]:
+            state = lax.map(lambda lane: self.step(*lane)[0], (state.T, u.T)).T
+            return state, state
+
         # Side by side, every lane waits for the longest gap, which costs a CPU more than it gains.
-        state = lax.map(lambda lane: self.step(*lane)[0], (state.T, u.T)).T
-        return state, state
+        in_turn = not choices().side_by_side
+        return Traits(
+            stack_shape=self.tolerance.shape,
+            settings=("time_constant", "tolerance"),
+            raw_channels=(self.input_size - 1,),
+            check_inputs=functools.partial(ContinuousESN._check_gaps, self),
+            step_lanes=lanes_in_turn if in_turn else None,
+            run_whole=functools.partial(run_steps, self) if in_turn else None,
+        )
 
-    def _run_whole(self, state: Array, inputs: Array, count: Count) -> tuple[Array, Array] | None:
-        if choices().side_by_side:
-            return None
-        return run_steps(self, state, inputs, count)
-
-    def _raw_channels(self) -> tuple[int, ...]:
-        return (self.input_size - 1,)
-
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        if is_traced(inputs, self.time_constant):
+    def _check_gaps(self, inputs: Float[np.ndarray, "time inputs"]) -> None:
+        if is_traced(self.time_constant):
             return
-        gaps = np.asarray(inputs)[:, -1]
+        gaps = inputs[:, -1]
         longest = _LONGEST_GAP * np.asarray(self.time_constant).min()
         if (bad := np.flatnonzero((gaps < 0) | (gaps > longest))).size:
             row = bad[0]
@@ -147,9 +153,6 @@ class ContinuousESN(AbstractSystem):
                 f"since the row before, expected from 0 to {longest:g}, which is {_LONGEST_GAP:,} "
                 f"of the shortest time constant; {remedy}."
             )
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.tolerance.shape
 
 
 def _diffrax() -> ModuleType:

@@ -1,5 +1,6 @@
 """Linear systems."""
 
+import functools
 from typing import Any, Literal
 
 import equinox as eqx
@@ -9,7 +10,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_nonnegative, as_size, as_vector
-from ..core import AbstractSystem, Count, LinearReadout, Traits, as_step_input, assemble, recast
+from ..core import (
+    AbstractSystem,
+    Count,
+    LinearReadout,
+    Traits,
+    as_step_input,
+    assemble,
+    recast,
+)
 from ..linalg import (
     AbstractOperator,
     Dense,
@@ -165,10 +174,13 @@ class LinearSystem(AbstractSystem):
         y = wrap(self.C).mv(after if self.reads == "current" else state) + multiply(self.D, u)
         return after, y if self.offset is None else y + per_row(self.offset, y)
 
-    _step_lanes = step
-
     def _traits(self) -> Traits:
-        return super()._traits()._replace(normal_form=lambda: recast(LinearSystem, self))
+        return Traits(
+            stack_shape=self.D.shape[:-2],
+            step_lanes=lambda x, u: self.step(x, u),
+            run_whole=functools.partial(LinearSystem._run_blocks, self),
+            normal_form=lambda: recast(LinearSystem, self),
+        )
 
     def __sub__(self, other: "LinearSystem") -> "LinearSystem":
         """The dense system whose output is the difference of the two, with both states."""
@@ -194,9 +206,6 @@ class LinearSystem(AbstractSystem):
             offset1 - offset2,
             jnp.concatenate([a.x0, b.x0]),
         )
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.D.shape[:-2]
 
     def _rest(self) -> Float[Array, " states"]:
         """Where zero inputs lead. That is `x0`, unless the weights have been changed since."""
@@ -231,7 +240,7 @@ class LinearSystem(AbstractSystem):
         D, offset = matmul(readout.weights.T, self.D), readout.step((), self._constants()[1])[1]
         return assemble_linear(self.A, self.B, C, D, self.reads, self.bias, offset, self.x0)
 
-    def _run_whole(self, state: Array, inputs: Array, count: Count) -> tuple[Array, Array] | None:
+    def _run_blocks(self, state: Array, inputs: Array, count: Count) -> tuple[Array, Array] | None:
         if not worth_blocks(wrap(self.A), self.input_size, self.output_size, len(inputs)):
             return None
         system = self._reading_previous()

@@ -5,11 +5,27 @@ from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._checks import as_names, is_traced
 from .._status import FAILURES, Status
-from ..core import AbstractSystem, Count, LinearReadout, Scaling, State, check_system, checks_inputs
+from ..core import (
+    AbstractSystem,
+    Count,
+    LinearReadout,
+    Scaling,
+    State,
+    Step,
+    Traits,
+    as_built_in,
+    check_inputs,
+    check_system,
+    run_whole,
+    step_lanes,
+    step_one,
+    traits,
+)
 from ..linalg import as_dense, matmul
 from ._linear import LinearSystem, assemble_linear
 from ._volterra import VolterraKernel
@@ -72,8 +88,29 @@ class Model(AbstractSystem):
     def step(
         self, state: State, u: Float[Array, " inputs"]
     ) -> tuple[State, Float[Array, " outputs"]]:
-        state, x = self.reservoir.step(state, self.scaling.step((), u)[1])
-        return state, self.readout.step((), x)[1]
+        return self._advance(step_one, state, u)
+
+    def _advance(self, step: Step, state: State, u: Array) -> tuple[State, Array]:
+        state, x = step(self.reservoir, state, step(self.scaling, (), u)[1])
+        return state, step(self.readout, (), x)[1]
+
+    def _traits(self) -> Traits:
+        def check(inputs: Float[np.ndarray, "time inputs"]) -> None:
+            check_inputs(self.reservoir, self.scaling.apply(inputs))
+
+        def run_linear(state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
+            system = self._linear()
+            return system and run_whole(system, state, self.scaling.apply(inputs), count)
+
+        inner = traits(self.reservoir)
+        return Traits(
+            stack_shape=self.scaling.shift.shape[:-1],
+            raw_channels=inner.raw_channels,
+            check_inputs=inner.check_inputs and check,
+            rounding_gain=inner.rounding_gain,
+            step_lanes=lambda x, u: self._advance(step_lanes, x, u),
+            run_whole=run_linear,
+        )
 
     def __sub__(self, other: "Model") -> LinearSystem:
         """For two models on linear reservoirs, the system whose output is their difference."""
@@ -84,9 +121,10 @@ class Model(AbstractSystem):
 
     def _linear(self) -> LinearSystem | None:
         """The reservoir and the readout as one system of the scaled inputs, if both are linear."""
-        if type(self.reservoir) is not LinearSystem or type(self.readout) is not LinearReadout:
+        reservoir, readout = as_built_in((self.reservoir, self.readout))
+        if type(reservoir) is not LinearSystem or type(readout) is not LinearReadout:
             return None
-        return self.reservoir._read_by(self.readout)
+        return reservoir._read_by(readout)
 
     def _unscaled(self) -> LinearSystem | None:
         if (system := self._linear()) is None:
@@ -95,29 +133,6 @@ class Model(AbstractSystem):
         bias, offset = system._constants()
         bias, offset = bias - matmul(B, self.scaling.shift), offset - matmul(D, self.scaling.shift)
         return assemble_linear(system.A, B, system.C, D, system.reads, bias, offset, system.x0)
-
-    def _run_whole(self, state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
-        system = self._linear()
-        return system and system._run_whole(state, self.scaling.apply(inputs), count)
-
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        if checks_inputs(self.reservoir):
-            self.reservoir._warn_beyond_bound(self.scaling.apply(inputs))
-
-    def _raw_channels(self) -> tuple[int, ...]:
-        return self.reservoir._raw_channels()
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        return self.reservoir._rounding_gain()
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.scaling.shift.shape[:-1]
-
-    def _step_lanes(
-        self, state: State, u: Float[Array, "inputs lanes"]
-    ) -> tuple[State, Float[Array, "outputs lanes"]]:
-        state, x = self.reservoir._step_lanes(state, self.scaling._step_lanes((), u)[1])
-        return state, self.readout._step_lanes((), x)[1]
 
 
 def check_fitted(model: AbstractSystem, name: str = "model") -> None:

@@ -1,6 +1,6 @@
 """State noise during training."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +13,25 @@ from .._programs import is_direct, program
 from ..core import (
     AbstractSystem,
     AbstractWrapper,
-    Count,
     Dataset,
     FitOptions,
     FitResult,
-    Groups,
     Solve,
     State,
+    Traits,
+    step_lanes,
     system_dtype,
+    traits,
 )
 from ._compose import check_part
 from ._feedback import Feedback
 
 
 class Noisy(AbstractWrapper):
-    """A system whose state is shaken while a readout is fitted to it, and at no other time.
+    """A system with state noise while a readout is fitted to it, and at no other time.
 
     Before each training step, `fit` adds independent normal noise, drawn from its `key`, to every
-    entry of the state, but not to the targets that a `Feedback` hears. The model that it returns
+    entry of the state, but not to the targets that a `Feedback` is fed. The model that it returns
     holds `system` alone.
 
     Args:
@@ -40,15 +41,14 @@ class Noisy(AbstractWrapper):
 
     system: AbstractSystem
     scale: Float[Array, ""]
-    _settings: ClassVar[tuple[str, ...]] = ("scale",)
 
     def __init__(self, system: AbstractSystem, scale: Any) -> None:
-        check_part("system", system, "Noisy", taught=True)
-        shaken = system.system if isinstance(system, Feedback) else system
-        if not shaken.state_size:
-            held = "is" if shaken is system else "is a Feedback around"
+        check_part("system", system, "Noisy", prepared=True)
+        inner = system.system if isinstance(system, Feedback) else system
+        if not inner.state_size:
+            held = "is" if inner is system else "is a Feedback around"
             raise ValueError(
-                f"`system` {held} a {type(shaken).__name__} without a state for the noise to act "
+                f"`system` {held} a {type(inner).__name__} without a state for the noise to act "
                 "on; add noise to the inputs of `fit` instead."
             )
         self.system, self.scale = system, as_nonnegative("scale", scale, system_dtype(system))
@@ -58,11 +58,10 @@ class Noisy(AbstractWrapper):
     ) -> tuple[State, Float[Array, " outputs"]]:
         return self.system.step(state, u)
 
-    def _step_lanes(self, state: State, u: Array) -> tuple[State, Array]:
-        return self.system._step_lanes(state, u)
-
-    def _run_whole(self, state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
-        return self.system._run_whole(state, inputs, count)
+    def _traits(self) -> Traits:
+        # A normal form would be fitted without the noise.
+        own = dict(stack_shape=self.scale.shape, settings=("scale",), normal_form=None)
+        return traits(self.system)._replace(with_readout=None, **own)
 
     def _prepare(self, data: Dataset, options: FitOptions, solve: Solve) -> FitResult:
         def solve_with_noise(system: AbstractSystem, data: Dataset, key: PRNGKeyArray) -> FitResult:
@@ -70,12 +69,6 @@ class Noisy(AbstractWrapper):
             return solve(_StateNoise(system, self.scale), seeded, key)._replace(reservoir=system)
 
         return self.system._prepare(data, options, solve_with_noise)
-
-    def _groups(self) -> Groups:
-        return self.system._groups()
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.scale.shape
 
 
 class _StateNoise(AbstractWrapper):
@@ -92,12 +85,15 @@ class _StateNoise(AbstractWrapper):
         return self.system.input_size + 2
 
     def step(self, state: State, u: Array) -> tuple[State, Array]:
-        return self.system.step(self._shake(state, u[-2:]), u[:-2])
+        return self.system.step(self._perturb(state, u[-2:]), u[:-2])
 
-    def _step_lanes(self, state: State, u: Array) -> tuple[State, Array]:
-        return self.system._step_lanes(jax.vmap(self._shake, -1, -1)(state, u[-2:]), u[:-2])
+    def _traits(self) -> Traits:
+        def lanes(state: State, u: Array) -> tuple[State, Array]:
+            return step_lanes(self.system, jax.vmap(self._perturb, -1, -1)(state, u[-2:]), u[:-2])
 
-    def _shake(self, state: State, seed: Float[Array, " 2"]) -> State:
+        return super()._traits()._replace(step_lanes=lanes)
+
+    def _perturb(self, state: State, seed: Float[Array, " 2"]) -> State:
         flat, unravel = ravel_pytree(state)
         key = jax.random.wrap_key_data(seed.astype(jnp.uint32), impl="threefry2x32")
         # One key gives the same noise in both precisions.

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from .._checks import as_size
 from .._memory import require_memory
-from ..core import AbstractSystem, Count
+from ..core import AbstractSystem, Count, Traits, traits
 from ._delay import DelayLine
 
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -80,10 +80,18 @@ class NVAR(AbstractSystem):
         taps = jnp.concatenate([taps, jnp.ones_like(taps[:1])])
         return state, self._features(lambda entries: taps.at[entries].get(**_UNCHECKED))
 
-    _step_lanes = step
+    def _traits(self) -> Traits:
+        line = traits(self.line)
+        return Traits(
+            stack_shape=line.stack_shape,
+            copied_channels=line.copied_channels,
+            step_lanes=lambda x, u: self.step(x, u),
+            run_whole=functools.partial(NVAR._gather_rows, self),
+            contraction=line.contraction,
+        )
 
-    def _run_whole(self, state: Array, inputs: Array, count: Count) -> tuple[Array, Array]:
-        state, taps = self.line._run_whole(state, inputs, count)
+    def _gather_rows(self, state: Array, inputs: Array, count: Count) -> tuple[Array, Array]:
+        state, taps = self.line._gather_rows(state, inputs, count)
         taps = jnp.pad(taps, ((0, 0), (0, 1)), constant_values=1)
 
         def gather(entries: np.ndarray) -> Array:
@@ -97,15 +105,6 @@ class NVAR(AbstractSystem):
         """`gather` takes entries of the delayed inputs, which are followed by a one."""
         factors = map(gather, _factors(self.line.output_size, self.degrees))
         return functools.reduce(operator.mul, factors)
-
-    def _copied_channels(self) -> dict[int, int]:
-        return self.line._copied_channels()
-
-    def _contraction(self) -> Float[Array, ""]:
-        return self.line._contraction()
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.line._stack_shape()
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,5 +1,6 @@
 """Spatially parallel reservoirs: each group of a field's sites has a system of its own."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,11 +24,16 @@ from ..core import (
     Groups,
     Solve,
     State,
+    Traits,
     assemble,
-    checks_inputs,
+    check_inputs,
     pick,
+    rounding_gain,
     stack,
+    step_lanes,
+    step_one,
     structure,
+    traits,
 )
 from ._compose import check_part
 from ._features import as_one_input
@@ -109,23 +115,23 @@ class Parallel(AbstractSystem):
     ) -> tuple[State, Float[Array, " outputs"]]:
         windows = self._windows(as_one_input(self, u))
         if self.stacked:
-            state, y = self._each(lambda system, x, v: system.step(x, v), state, windows)
+            state, y = self._each(step_one, state, windows)
             return state, y.ravel()
         # Groups with the same weights are lanes.
-        state, y = self.local._step_lanes(state, windows.T)
+        state, y = step_lanes(self.local, state, windows.T)
         return state, y.T.ravel()
 
-    def _step_lanes(
+    def _advance_lanes(
         self, state: State, u: Float[Array, "sites lanes"]
     ) -> tuple[State, Float[Array, "outputs lanes"]]:
         windows = self._windows(u)
         if self.stacked:
-            state, y = self._each(lambda system, x, v: system._step_lanes(x, v), state, windows)
+            state, y = self._each(step_lanes, state, windows)
             return state, lax.collapse(y, 0, 2)
         both = jax.tree.map(lambda a: lax.collapse(a, a.ndim - 2), (state, windows.swapaxes(0, 1)))
         state, y = jax.tree.map(
             lambda a: a.reshape(*a.shape[:-1], self.groups, u.shape[1]),
-            self.local._step_lanes(*both),
+            step_lanes(self.local, *both),
         )
         return state, lax.collapse(y.swapaxes(0, 1), 0, 2)
 
@@ -175,28 +181,29 @@ class Parallel(AbstractSystem):
         sizes = dict(input_size=self.output_size, output_size=outputs)
         return FitResult(self, assemble(Parallel, **vars(self) | fields | sizes), status)
 
-    def _groups(self) -> Groups:
-        return Groups(self.groups, self.shared)
+    def _traits(self) -> Traits:
+        def largest_gain() -> Float[Array, ""]:
+            return self._each(lambda system: jnp.asarray(rounding_gain(system))).max()
 
-    def _warn_beyond_bound(self, inputs: Float[Array, "time sites"]) -> None:
-        if not checks_inputs(self):
-            return
+        inner = traits(self.local)
+        return Traits(
+            stack_shape=inner.stack_shape[:-1] if self.stacked else inner.stack_shape,
+            groups=Groups(self.groups, self.shared),
+            check_inputs=inner.check_inputs and functools.partial(Parallel._check_windows, self),
+            rounding_gain=largest_gain if self.stacked else inner.rounding_gain,
+            step_lanes=functools.partial(Parallel._advance_lanes, self),
+        )
+
+    def _check_windows(self, inputs: Float[np.ndarray, "time sites"]) -> None:
         windows = self._windows(inputs.T).swapaxes(1, 2)
+        local = jax.device_get(self.local) if self.stacked else self.local
         if hasattr(self, "input_bound") or not self.stacked:
-            self._pick(0)._warn_beyond_bound(windows.reshape(-1, windows.shape[2]))
+            first = pick(local, 0) if self.stacked else local
+            check_inputs(first, windows.reshape(-1, windows.shape[2]))
             return
         # Fitted models differ in the range that they scale into their bound.
         for group, own in enumerate(windows):
-            self._pick(group)._warn_beyond_bound(own)
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        shape = self.local._stack_shape()
-        return shape[:-1] if self.stacked else shape
-
-    def _rounding_gain(self) -> Float[Array, ""] | float:
-        if not self.stacked:
-            return self.local._rounding_gain()
-        return self._each(lambda system: jnp.asarray(system._rounding_gain())).max()
+            check_inputs(pick(local, group), own)
 
 
 def _as_locals(local: Any, groups: int, shared: bool) -> list[AbstractSystem]:
@@ -211,7 +218,7 @@ def _as_locals(local: Any, groups: int, shared: bool) -> list[AbstractSystem]:
     for i, system in enumerate(systems):
         name = f"local[{i}]" if listed else "local"
         check_part(name, system, "Parallel")
-        if raw := system._raw_channels():
+        if raw := traits(system).raw_channels:
             raise ValueError(
                 f"`{name}` reads channel {raw[0]} in the user's units, as for a time step, but "
                 "every input of a Parallel is a site of the field; use a system with fixed steps."

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._checks import as_size
-from ..core import AbstractSystem, Count
+from ..core import AbstractSystem, Traits
 from ._features import as_one_input
 
 
@@ -30,14 +30,12 @@ class Identity(AbstractSystem):
     ) -> tuple[tuple[()], Float[Array, " inputs"]]:
         return state, as_one_input(self, u)
 
-    def _step_lanes(self, state: tuple[()], u: Array) -> tuple[tuple[()], Array]:
-        return state, u
-
-    def _run_whole(self, state: tuple[()], inputs: Array, count: Count) -> tuple[tuple[()], Array]:
-        return state, inputs
-
-    def _copied_channels(self) -> dict[int, int]:
-        return {i: i for i in range(self.input_size)}
+    def _traits(self) -> Traits:
+        return Traits(
+            copied_channels=lambda: {i: i for i in range(self.input_size)},
+            step_lanes=lambda x, u: (x, u),
+            run_whole=lambda x, inputs, _: (x, inputs),
+        )
 
 
 class Squares(AbstractSystem):
@@ -67,17 +65,15 @@ class Squares(AbstractSystem):
     ) -> tuple[tuple[()], Float[Array, " outputs"]]:
         return state, self._square(as_one_input(self, u), 0)
 
-    def _step_lanes(self, state: tuple[()], u: Array) -> tuple[tuple[()], Array]:
-        return state, self._square(u, 0)
-
-    def _run_whole(self, state: tuple[()], inputs: Array, count: Count) -> tuple[tuple[()], Array]:
-        return state, self._square(inputs, 1)
+    def _traits(self) -> Traits:
+        return Traits(
+            copied_channels=lambda: {i: i for i in range(0, self.input_size, 1 + self.alternate)},
+            step_lanes=lambda x, u: (x, self._square(u, 0)),
+            run_whole=lambda x, inputs, _: (x, self._square(inputs, 1)),
+        )
 
     def _square(self, u: Array, axis: int) -> Array:
         if not self.alternate:
             return jnp.concatenate([u, u * u], axis)
         odd = np.arange(self.input_size) % 2 == 1
         return jnp.where(odd.reshape([-1 if a == axis else 1 for a in range(u.ndim)]), u * u, u)
-
-    def _copied_channels(self) -> dict[int, int]:
-        return {i: i for i in range(self.input_size) if i % 2 == 0 or not self.alternate}

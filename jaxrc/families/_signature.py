@@ -1,7 +1,7 @@
 """The signature state-affine system, and its random projection."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_scalar, as_size
 from .._memory import require_memory
-from ..core import AbstractSystem, Traits, as_step_input, assemble
+from ..core import AbstractSystem, Traits, as_step_input, assemble, bound_check
 from ..linalg import fixed_point, matmul, per_row
 from ._affine import (
     Powers,
@@ -51,7 +51,6 @@ class SigSAS(AbstractSystem):
     delays: int = eqx.field(static=True)
     powers: Powers = eqx.field(static=True)
     input_bound: float = eqx.field(static=True)
-    _settings: ClassVar[tuple[str, ...]] = ("decay",)
 
     def __init__(
         self,
@@ -127,10 +126,16 @@ class SigSAS(AbstractSystem):
         state = lax.collapse(kept[:, None] * newest[None], 0, 2)
         return state, state
 
-    _step_lanes = step
-
     def _traits(self) -> Traits:
-        return super()._traits()._replace(normal_form=lambda: self.as_state_affine())
+        return Traits(
+            stack_shape=self.decay.shape,
+            settings=("decay",),
+            check_inputs=bound_check(self),
+            step_lanes=lambda x, u: self.step(x, u),
+            # In the maximum norm, since no monomial exceeds 1 in size.
+            contraction=lambda: self.decay,
+            normal_form=lambda: self.as_state_affine(),
+        )
 
     def as_state_affine(self) -> StateAffine:
         """The `StateAffine` with the same states and outputs. Its matrices are dense."""
@@ -146,13 +151,6 @@ class SigSAS(AbstractSystem):
         A = A.at[term, terms * kept + term, kept].set(self.decay * scales)
         b = (1 - self.decay) * scales * jnp.eye(terms, size, dtype=dtype)
         return _assemble_affine(A, b, self.init_state(), self.powers, self.input_bound)
-
-    def _contraction(self) -> Float[Array, ""]:
-        """In the maximum norm, since no monomial exceeds 1 in size."""
-        return self.decay
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.decay.shape
 
 
 def _as_shape(

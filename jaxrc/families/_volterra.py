@@ -1,6 +1,7 @@
 """The Volterra kernel: a reservoir with infinitely many states, known by its inner products."""
 
-from typing import Any, ClassVar
+import functools
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from .._checks import as_dtype, as_scalar, as_size, is_traced
-from ..core import AbstractSystem, as_step_input
+from ..core import AbstractSystem, Traits, as_step_input
 from ..linalg import multiply, per_row
 from ._affine import as_bound
 
@@ -39,7 +40,6 @@ class VolterraKernel(AbstractSystem):
     starts: Bool[Array, " anchors"]
     """Which anchors begin a series."""
     input_bound: float = eqx.field(static=True)
-    _settings: ClassVar[tuple[str, ...]] = ("gain", "decay", "anchors")
 
     def __init__(
         self,
@@ -91,7 +91,13 @@ class VolterraKernel(AbstractSystem):
         state = self.decay**2 * (before + self._constant() * product) / (1 - product)
         return state, state
 
-    _step_lanes = step
+    def _traits(self) -> Traits:
+        return Traits(
+            stack_shape=self.gain.shape,
+            settings=("gain", "decay", "anchors"),
+            check_inputs=functools.partial(VolterraKernel._check_bound, self),
+            step_lanes=lambda x, u: self.step(x, u),
+        )
 
     def _constant(self) -> Float[Array, ""]:
         """The kernel's value on a past of zeros."""
@@ -107,10 +113,8 @@ class VolterraKernel(AbstractSystem):
         starts = jnp.arange(len(inputs)) == 0 if starts is None else starts
         return eqx.tree_at(lambda k: (k.anchors, k.starts), self, (self._clip(inputs), starts))
 
-    def _warn_beyond_bound(self, inputs: Float[Array, "time inputs"]) -> None:
-        if is_traced(inputs):
-            return
-        sizes = np.abs(np.asarray(inputs))
+    def _check_bound(self, inputs: Float[np.ndarray, "time inputs"]) -> None:
+        sizes = np.abs(inputs)
         if sizes.max() > np.asarray(self.input_bound, inputs.dtype):
             row, channel = np.unravel_index(sizes.argmax(), sizes.shape)
             raise ValueError(
@@ -119,6 +123,3 @@ class VolterraKernel(AbstractSystem):
                 "kernel may be infinite. Clip the inputs, or fit with `standardize=False` and an "
                 "`input_bound` that covers them."
             )
-
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.gain.shape

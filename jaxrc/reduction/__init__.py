@@ -1,8 +1,8 @@
 """Reduction of systems to fewer states. The public names are exported from `jaxrc` itself."""
 
+from ..families import ProjectedSystem
 from ._canonical import balanced_truncation, canonicalize, restrict_to_leading
 from ._isomorphism import change_basis, isomorphism
-from ._projected import ProjectedSystem
 from ._projection import balanced_projection
 from ._realize import realize, shift_register
 from ._reduce import reduce

@@ -10,9 +10,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._memory import require_memory
 from ..core import AbstractSystem, LinearReadout, State, deviation, settle_state
-from ..families import ESN
+from ..families import ESN, ProjectedSystem
 from ._balance import DIVERGED, Balancing, balance, sample_run
-from ._projected import ProjectedSystem
 from ._result import Coordinates
 from ._rows import Rows, outputs_of
 

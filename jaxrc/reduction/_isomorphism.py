@@ -12,9 +12,8 @@ from jaxtyping import Array, Float
 from .._checks import as_scalar, as_weights, is_traced, require_host
 from ..analysis import as_linear, check_channels, evenly, factorize, hankel_values
 from ..core import AbstractSystem, assemble, check_system, system_dtype
-from ..families import LinearSystem, Model, StateAffine, assemble_linear
+from ..families import LinearSystem, Model, ProjectedSystem, StateAffine, assemble_linear
 from ..linalg import matmul
-from ._projected import ProjectedSystem
 
 
 def isomorphism(

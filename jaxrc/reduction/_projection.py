@@ -9,10 +9,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._checks import as_key, as_size, as_washout, is_traced
 from .._status import Status, has_failed
 from ..core import AbstractSystem, as_inputs, settle_state, system_dtype
-from ..families import Model, check_working
+from ..families import Model, ProjectedSystem, check_working
 from ..linalg import matmul
 from ._balance import DIVERGED, balance, require_room, sample_run
-from ._projected import ProjectedSystem
 from ._result import Coordinates, Reduction
 
 

@@ -1,6 +1,6 @@
 """Sweeps and `tune`. The public names are exported from `jaxrc` itself."""
 
-from ._ensemble import Ensemble
+from ..families import Ensemble
 from ._result import Sweep
 from ._scores import Scores
 from ._sweep import sweep

@@ -11,9 +11,9 @@ from .._checks import as_size
 from .._status import Status
 from .._text import label
 from ..core import AbstractSystem
+from ..families import Ensemble
 from ..readouts import Ridge
 from ..training import fit, fit_classifier
-from ._ensemble import Ensemble
 from ._orders import score_orders
 from ._scores import Scores
 from ._study import Study, Table

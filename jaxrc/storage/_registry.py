@@ -21,12 +21,14 @@ from ..families import (
     ContinuousESN,
     DelayLine,
     DiagonalReservoir,
+    Ensemble,
     Feedback,
     Identity,
     LinearSystem,
     Model,
     Noisy,
     Parallel,
+    ProjectedSystem,
     RandomFeatures,
     SigSAS,
     Squares,
@@ -34,8 +36,6 @@ from ..families import (
     VolterraKernel,
 )
 from ..linalg import Banded, BlockDiagonal, Cycle, Dense, Diagonal, FixedDegree, Shift, Transposed
-from ..reduction import ProjectedSystem
-from ..search import Ensemble
 from ..training import Classifier, ModelSpace
 
 T = TypeVar("T", bound=Callable[..., Any])

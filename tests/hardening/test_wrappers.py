@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrc
+from jaxrc.core import check_inputs, rounding_gain, traits
 from jaxrc.reduction import ProjectedSystem
 from tests.hardening.calls import SIZE, A, B, C, U, arguments, as_model, calls, network
 
@@ -69,7 +70,7 @@ def test_a_bound_is_passed_on(name):
     assert getattr(system, "input_bound", None) == (None if name == "Model" else 2)
     for nested in (system, WRAPPERS[name](lambda inputs: read(bounded(inputs)))):
         for outer in (nested, read(nested)):
-            outer._warn_beyond_bound(jax.device_put(U))
+            check_inputs(outer, jax.device_put(U))
             with pytest.raises(UserWarning, match="at up to 3, beyond its `input_bound` of 2"):
                 outer(U * [1, 3])
 
@@ -78,7 +79,7 @@ def test_a_bound_is_passed_on(name):
 def test_a_time_step_is_passed_on(name):
     """A `Parallel` refuses one."""
     system = WRAPPERS[name](timed)
-    assert system._raw_channels() == (1,)
+    assert traits(system).raw_channels == (1,)
     with pytest.raises(ValueError, match="holds -1 at row 0"):
         system(U - [0, 1 + U[0, 1]])
 
@@ -86,7 +87,8 @@ def test_a_time_step_is_passed_on(name):
 @wrappers
 def test_slow_forgetting_and_stacking_are_passed_on(name):
     system = WRAPPERS[name](leaky)
-    assert system._rounding_gain() == pytest.approx(1 / (1 - 0.99**2))
+    assert traits(system).check_inputs is None
+    assert rounding_gain(system) == pytest.approx(1 / (1 - 0.99**2))
     stack = jax.tree.map(lambda a: np.stack([a] * 3) if eqx.is_array(a) else a, system)
     with pytest.raises(ValueError, match=r"stack of shape \(3,\)"):
         stack(U)
@@ -127,11 +129,11 @@ def test_a_way_of_training_that_would_be_lost_is_warned_of(inner):
 
 
 def test_an_unfitted_feedback_remembers_only_what_its_system_does():
-    """It hears zeros, so its one more state is wiped at every step."""
-    loop, heard = jaxrc.Feedback(network(), 1), np.column_stack([0 * U[:, 0], U[:, 1]])
+    """It is fed zeros, so its one more state is wiped at every step."""
+    loop, fed = jaxrc.Feedback(network(), 1), np.column_stack([0 * U[:, 0], U[:, 1]])
     spectrum = jaxrc.conditional_lyapunov_spectrum(loop, U[:, 1:], count=SIZE + 1)
     x, total = np.zeros(SIZE), []
-    for u in heard:
+    for u in fed:
         x = np.tanh(A @ x + B @ u + 0.1)
         total.append(np.linalg.slogdet((1 - x**2)[:, None] * A)[1])
     assert spectrum[-1] == -np.inf and spectrum[0] < -0.5

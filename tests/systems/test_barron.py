@@ -7,7 +7,7 @@ import scipy.stats
 
 import jaxrc
 from jaxrc import BarronReservoir, RandomFeatures
-from jaxrc.core import assemble
+from jaxrc.core import assemble, check_inputs
 from tests.oracles import Oscillators, central_difference, oscillator_outputs
 
 KEY = jax.random.key(0)
@@ -135,7 +135,7 @@ def test_the_networks_input_bound_is_kept():
     reservoir = BarronReservoir(1, 5, key=KEY, network=network)
     assert reservoir.input_bound == 0.5
     with pytest.warns(UserWarning, match="beyond its `input_bound` of 0.5"):
-        reservoir._warn_beyond_bound(SHORT[:, :1])
+        check_inputs(reservoir, SHORT[:, :1])
     assert not hasattr(BarronReservoir(2, 5, key=KEY), "input_bound")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import jaxrc
 from jaxrc import ESN, Chain, Concat, Feedback, Identity, Noisy, Parallel, Squares
-from jaxrc.core import as_dataset
+from jaxrc.core import as_dataset, check_inputs, run_whole, traits
 from jaxrc.training import scale_inputs
 from tests.oracles import esn_states
 
@@ -33,8 +33,8 @@ class Timed(jaxrc.AbstractSystem):
     def step(self, state, u):
         return state, u[:1] * u[-1:]
 
-    def _raw_channels(self):
-        return (self.input_size - 1,)
+    def _traits(self):
+        return super()._traits()._replace(raw_channels=(self.input_size - 1,))
 
 
 def test_a_deep_network_with_inputs_and_squares():
@@ -53,10 +53,10 @@ def test_parts_that_all_run_whole_do_so_together():
     system = Chain(Concat(features, Identity(2)), Squares(5, alternate=True))
     x = np.hstack([np.tanh(U @ np.asarray(features.weights).T + np.asarray(features.bias)), U])
     x[:, 1::2] **= 2
-    whole = jax.jit(lambda u: system._run_whole(system.init_state(), u, len(u))[1])(U)
+    whole = jax.jit(lambda u: run_whole(system, system.init_state(), u, len(u))[1])(U)
     np.testing.assert_allclose(whole, x, atol=1e-12)
     mixed = Concat(Identity(2), Chain(network(2), Squares(3)))
-    assert mixed._run_whole(mixed.init_state(), U, len(U)) is None
+    assert run_whole(mixed, mixed.init_state(), U, len(U)) is None
 
 
 def test_bounds_and_time_steps_reach_the_scaling_through_copies():
@@ -66,11 +66,11 @@ def test_bounds_and_time_steps_reach_the_scaling_through_copies():
     np.testing.assert_allclose(np.abs(scaled[:, 0]).max(), 0.8 * 0.5)
     np.testing.assert_array_equal(scaled[:, 1], U[:, 1])
     with pytest.warns(UserWarning, match="`input_bound` of 0.5"):
-        system._warn_beyond_bound(U.clip(-1, 1))
+        check_inputs(system, U.clip(-1, 1))
     hidden = Chain(network(2), Timed(3))
     assert not hasattr(hidden, "input_bound")
-    assert hidden._raw_channels() == ()
-    assert Feedback(Timed(3), 1)._raw_channels() == (1,)
+    assert traits(hidden).raw_channels == ()
+    assert traits(Feedback(Timed(3), 1)).raw_channels == (1,)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 
 import jaxrc
 from jaxrc import ContinuousESN
-from jaxrc.reduction._projected import ProjectedSystem
+from jaxrc.reduction import ProjectedSystem
 from tests.oracles import central_difference
 
 pytest.importorskip("diffrax", reason="Diffrax is not installed")
@@ -79,12 +79,12 @@ def test_gaps_are_checked_in_any_composition():
         return jaxrc.Model(scaling, reservoir, readout, jnp.int32(0))
 
     beside = jaxrc.Concat(build(), jaxrc.Identity(2))
-    hearing = ContinuousESN.from_weights(A, np.hstack([B, B]), BIAS)
+    fed = ContinuousESN.from_weights(A, np.hstack([B, B]), BIAS)
     for system in (
         model(beside),
         model(jaxrc.Chain(build(), jaxrc.Squares(4))),
         model(jaxrc.Chain(jaxrc.Identity(2), model(build()))),
-        model(jaxrc.Feedback(jaxrc.Concat(hearing, jaxrc.Identity(3)), 1)),
+        model(jaxrc.Feedback(jaxrc.Concat(fed, jaxrc.Identity(3)), 1)),
         jaxrc.Ensemble([model(beside)] * 2),
         model(ProjectedSystem(build(), jnp.eye(4, 2), jnp.eye(4, 2), jnp.zeros(4), jnp.zeros(2))),
     ):

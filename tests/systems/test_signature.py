@@ -6,6 +6,7 @@ import pytest
 
 import jaxrc
 from jaxrc import SigSAS
+from jaxrc.core import traits
 from jaxrc.families._signature import draw_map
 
 KEY = jax.random.key(0)
@@ -31,7 +32,7 @@ def test_the_projection_is_that_of_the_exact_system_and_contracts():
     def build():
         small = SigSAS.projected(1, 5, key=KEY, delays=3, contraction=0.8, input_bound=2)
         exact = SigSAS(1, 3, decay=0.5, input_bound=2).as_state_affine()
-        return small, exact, draw_map(KEY, 5, 27, "float64"), small._contraction()
+        return small, exact, draw_map(KEY, 5, 27, "float64"), traits(small).contraction()
 
     small, exact, S, bound = jax.tree.map(np.asarray, build())
     expected = S @ exact.A @ S.T

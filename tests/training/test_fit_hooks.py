@@ -74,7 +74,7 @@ def test_feedback_is_forced_in_training_and_free_afterwards():
 def test_feedback_refuses_logits_and_noise_that_reaches_nothing():
     reservoir, readout = Feedback(network(7), 1), jaxrc.Representer("logistic", 1.0)
     for system in reservoir, Noisy(reservoir, 0.1):
-        with pytest.raises(ValueError, match="hearing labels and then hear logits"):
+        with pytest.raises(ValueError, match="labels in training, and logits after"):
             jaxrc.fit(system, U, Y[:, 0] > 0, readout=readout)
     with pytest.raises(ValueError, match="is a Feedback around a NVAR without a state"):
         Noisy(Feedback(jaxrc.NVAR(2, 1), 1), 0.1)

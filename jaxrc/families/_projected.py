@@ -3,7 +3,7 @@
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from ..core import AbstractSystem, AbstractWrapper
+from ..core import AbstractSystem, AbstractWrapper, Traits
 from ..linalg import matmul
 
 
@@ -30,5 +30,5 @@ class ProjectedSystem(AbstractWrapper):
         after, y = self.system.step(unravel(lifted.astype(like.dtype)), u)
         return matmul(ravel_pytree(after)[0] - self.mean, self.encoder), y
 
-    def _stack_shape(self) -> tuple[int, ...]:
-        return self.x0.shape[:-1]
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(stack_shape=self.x0.shape[:-1])
