@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._status import Status, first_failure
-from ..core import Dataset, LinearReadout, Scaling, State
+from ..core import LinearReadout, Scaling, State
 from ..linalg import matmul
 from ..readouts import Held, RidgeBySVD
 from ..training import (
@@ -17,7 +17,6 @@ from ..training import (
     AbstractSummary,
     Layout,
     ModelSpace,
-    Sequences,
     bare_model,
     fold_of,
     lane_width,
@@ -25,7 +24,6 @@ from ..training import (
     represent,
     summarise,
     temperature,
-    unlabelled,
 )
 from ._data import Data, positions, present
 from ._fitting import Fitted, Rows
@@ -93,7 +91,7 @@ class _SequenceJob(Job):
         def one(member: Array, _: Outcome, penalties: Array) -> Outcome:
             bare = bare_model(members[member], self.training, self.standardize)
             model, x = represent(bare, self.summary, training)
-            new = summarise(model, self.summary, *held[:2])[held.places[scorer.rows]]
+            new = summarise(model, self.summary, held)[scorer.rows]
             logits, status = _ridge_path(x, self.targets, self.targets.sum(1), penalties, new)
             if self.calibrates:
                 heat, others = _temperatures(x, self.targets, penalties)
@@ -161,21 +159,17 @@ def classifying_job(
         if calibration is None:
             return blueprint, Job(build, data.training, *settings)
         return blueprint, _StepJob(build, data.training, *settings, calibration)
-    training, held = map(_sequences, data[:2])
-    outputs = blueprint.features or len(training.rows)
+    training, held = (part._replace(targets=None) for part in data[:2])
+    outputs = blueprint.features or len(training.inputs)
     size, scatter = summary._size(outputs), 6 * outputs**2 * isinstance(summary, ModelSpace)
     width = lane_width(blueprint.states or outputs, outputs) + 4 * size
     layouts = lay_out(training, width, data.washout), lay_out(held, width, data.washout)
     count = len(training.lengths) + len(held.lengths)
-    working = layouts[0].blocks.inputs.shape[-1] * width + 8 * count * size + scatter
+    working = layouts[0].lanes * width + 8 * count * size + scatter
     targets: Any = np.nan_to_num(data.training.targets)
     own = summary, layouts, targets, calibrates, working
-    job = _SequenceJob(build, unlabelled(training), *settings, *own)
+    job = _SequenceJob(build, training, *settings, *own)
     return blueprint._replace(features=size), job
-
-
-def _sequences(timeline: Dataset) -> Sequences:
-    return Sequences(timeline.inputs, timeline.lengths, "list")
 
 
 def _calibration(build: Frozen, data: Data, standardize: bool) -> Job | None:

@@ -45,22 +45,20 @@ class _Examples(NamedTuple):
 
     def subset(self, chosen: Bool[np.ndarray, " sequences"]) -> "_Examples":
         """Some of the sequences, each of which has one label."""
-        rows, lengths, _ = self.sequences
-        sequences = Sequences(rows[chosen[self.sequences.owner]], lengths[chosen], "list")
+        sequences = Sequences(self.sequences.data.rows(chosen[self.sequences.owner]))
         return _Examples(sequences, self.labels._replace(codes=self.labels.codes[chosen]))
 
     def timeline(self) -> Dataset:
         """With a row of targets for each sequence."""
-        rows, position = self.sequences.rows, self.sequences.position
-        return Dataset(
-            rows, self.labels.one_hot(rows.dtype, np.nan), np.ones(len(rows), rows.dtype), position
-        )  # pyright: ignore
+        data = self.sequences.data
+        targets = self.labels.one_hot(data.inputs.dtype, np.nan)
+        return data._replace(targets=targets, position=data.positions)
 
     def regression(self) -> tuple[Any, Any]:
         """Inputs and targets for `fit`."""
         sequences = self.sequences
-        targets = self.labels.of_steps(sequences).one_hot(sequences.rows.dtype, np.nan)
-        return sequences.shaped(sequences.rows, True), sequences.shaped(targets, True)
+        targets = self.labels.of_steps(sequences).one_hot(sequences.data.inputs.dtype, np.nan)
+        return sequences.shaped(sequences.data.inputs, True), sequences.shaped(targets, True)
 
 
 def split_labelled(

@@ -8,7 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
-from ..training import as_sequences, bare_model, unlabelled
+from ..training import as_sequences, bare_model
 from ._base import FLOATS, ESNEstimator, as_result, starting_at
 
 
@@ -58,8 +58,8 @@ class ESNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ESNEstim
 
     def _prepare(self, X: Any) -> tuple[np.ndarray, Any]:
         X = validate_data(self, X, dtype=FLOATS)  # pyright: ignore[reportArgumentType]
-        rows = unlabelled(as_sequences(X, X.shape[1], self.dtype_))
-        return X, bare_model(self._draw(X.shape[1]), rows, bool(self.standardize))
+        data = as_sequences(X, X.shape[1], self.dtype_).data
+        return X, bare_model(self._draw(X.shape[1]), data, bool(self.standardize))
 
     @property
     def _n_features_out(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]

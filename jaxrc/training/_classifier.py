@@ -5,18 +5,22 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._checks import is_traced, require_host
+from .._padding import namespace, pad_rows, to_device
+from .._programs import is_direct, program
 from .._text import count, outline
-from ..core import AbstractSystem, check_inputs, step_lanes, system_dtype
+from ..core import AbstractSystem, Dataset, check_inputs, step_lanes, system_dtype
 from ..families import Model, check_working
 from . import _calibration
+from ._groups import Layout, lane_width, lay_out, step_outputs
 from ._labels import as_array, as_labels
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
-from ._sequences import Layout, Sequences, as_sequences, lane_width, lay_out
+from ._sequences import Sequences, as_sequences
+
+_READ_ROWS = 128
 
 
 class Classifier(eqx.Module):
@@ -33,7 +37,7 @@ class Classifier(eqx.Module):
             applied step by step, or else `None`. It reads the model space of `model`'s outputs,
             which are then principal components, or it is not linear and reads their mean.
         temperature: What the scores are divided by before the softmax.
-        model_space: Its settings, if that is the representation.
+        model_space: The `ModelSpace`, if that is the representation.
         classes: The labels, in the order of the columns of scores and probabilities.
         representation: "last", "mean", "model_space" or "steps".
         washout: Steps at the start of a sequence that its representation leaves out.
@@ -59,32 +63,32 @@ class Classifier(eqx.Module):
         """The `Status` code of the fit, which is 0 on success."""
         return self.model.status
 
-    def scores(self, inputs: Any) -> Any:
+    def scores(self, inputs: Any) -> Float[Array, "... classes"] | Any:
         """The readout's score for each class, along a last axis. The highest wins."""
         sequences = self._check(inputs)
-        return self._shaped(sequences, self._evaluate(sequences)[0])
+        return self._shaped(sequences, self._scores(sequences))
 
-    def predict_proba(self, inputs: Any) -> Any:
+    def predict_proba(self, inputs: Any) -> Float[Array, "... classes"] | Any:
         """The probability of each class, along a last axis."""
         sequences = self._check(inputs)
-        return self._shaped(sequences, self._evaluate(sequences)[1])
+        return self._shaped(sequences, self._probabilities(sequences))
 
     def predict(self, inputs: Any) -> Any:
         """The most probable labels, in NumPy arrays; for one whole sequence, the label itself."""
         require_host("predict", "`predict_proba`", self, inputs)
         sequences = self._check(inputs)
-        best = self._evaluate(sequences)[1].argmax(1)
+        best = self._probabilities(sequences).argmax(1)
         if sequences.form == "one" and not self._by_step:
             return self.classes[best[0]]
         return sequences.shaped(as_array(self.classes)[best], self._by_step)
 
     def error_rate(self, inputs: Any, labels: Any) -> Float[Array, ""]:
         """The share of wrong predictions. Missing labels and the washout are left out."""
-        return self._judge(_calibration.error_rate, inputs, labels)
+        return self._score_by(_calibration.error_rate, inputs, labels)
 
     def log_loss(self, inputs: Any, labels: Any) -> Float[Array, ""]:
         """The mean of minus the natural logarithm of the true label's probability, likewise."""
-        return self._judge(_calibration.log_loss, inputs, labels)
+        return self._score_by(_calibration.log_loss, inputs, labels)
 
     def with_model(self, model: Model) -> "Classifier":
         """The classifier on another model with the same outputs, such as a reduction of its own."""
@@ -112,75 +116,67 @@ class Classifier(eqx.Module):
         sequences = as_sequences(inputs, self.model.input_size, system_dtype(self.model))
         if (summary := self._summary) is not None:
             sequences.require_steps(self.washout, summary._least)
-        check_inputs(self.model, sequences.rows)
+        check_inputs(self.model, sequences.data.inputs)
         return sequences
 
-    def _evaluate(self, sequences: Sequences) -> tuple[Any, Any]:
-        """The scores and the probabilities of each sequence or step."""
-        scores, probabilities = self._unchecked(sequences)
-        if not is_traced(scores) and (bad := ~np.isfinite(scores).all(1)).any():
-            which = sequences.owner[bad.argmax()] if self._by_step else bad.argmax()
-            name = "inputs" if sequences.form == "one" else f"inputs[{which}]"
+    def _scores(self, sequences: Sequences) -> Float[Any, "rows classes"]:
+        """Of each sequence or step; in NumPy unless they are traced."""
+        model, summary, data = self.model, self._summary, sequences.data
+        if summary is None:
+            scores = step_outputs(model, data)
+        else:
+            scores = summarise(model, summary, layout_for(model, summary, data, self.washout))
+        scores = scores if self.readout is None else read(self.readout, scores)
+        scores = namespace(scores).asarray(scores, data.inputs.dtype)
+        if not is_traced(scores) and not np.isfinite(scores).all():
+            row = np.isfinite(scores).all(1).argmin()
+            name = sequences.name(sequences.owner[row] if self._by_step else row)
             raise ValueError(
                 f"The classifier's reservoir reached NaN or infinity on `{name}`, so no class can "
                 "be given; lower its spectral radius or input scale, or give it a bounded "
                 "activation."
             )
-        return scores, probabilities
+        return scores
 
-    def _unchecked(self, sequences: Sequences) -> tuple[Any, Any]:
-        summary = self._summary
-        layout = layout_for(self.model, summary, sequences, self.washout)
-        both = _classify(self.model, summary, self.readout, self.temperature, *layout[:2])
-        # Picked on the host where they can be, so that no new count of rows compiles.
-        scores, probabilities = both if is_traced(both) else map(np.asarray, both)
-        return scores[layout.places], probabilities[layout.places]
+    def _logits(self, sequences: Sequences) -> Float[Any, "rows classes"]:
+        scores = self._scores(sequences)
+        return scores / namespace(scores, self.temperature).asarray(self.temperature)
+
+    def _probabilities(self, sequences: Sequences) -> Float[Any, "rows classes"]:
+        return _calibration.softmax(self._logits(sequences))
 
     def _shaped(self, sequences: Sequences, values: Any) -> Any:
-        shaped = sequences.shaped(values, self._by_step)
-        return shaped if is_traced(shaped) else jax.device_put(shaped)
+        if is_traced(values):
+            return sequences.shaped(values, self._by_step)
+        return jax.device_put(sequences.shaped(np.ascontiguousarray(values), self._by_step))
 
-    def _judge(self, function: Any, inputs: Any, labels: Any) -> Float[Array, ""]:
+    def _score_by(self, metric: Any, inputs: Any, labels: Any) -> Float[Array, ""]:
         sequences = self._check(inputs)
         labels = [labels] if sequences.form == "one" and not self._by_step else labels
         known = as_labels(labels, sequences, self._by_step, self.classes)
         known = known.of_steps(sequences, self.washout) if self._by_step else known
         if not is_traced(known.codes) and (known.codes < 0).all():
             raise ValueError("Every one of `labels` is missing or in the washout: none is scored.")
-        scores = self._evaluate(sequences)[0]
-        score = _judge(function, scores, self.temperature, known.one_hot(scores.dtype))
-        return jnp.where(known.has_unknown(), jnp.nan, score)
+        logits = self._logits(sequences)
+        score = metric(logits, known.one_hot(logits.dtype))
+        return to_device(namespace(score).where(known.has_unknown(), np.nan, score), logits.dtype)
 
 
-def layout_for(
-    model: Model, summary: AbstractSummary | None, sequences: Sequences, washout: int
-) -> Layout:
-    """The blocks on which `summarise` runs a model."""
+def layout_for(model: Model, summary: AbstractSummary, data: Dataset, washout: int) -> Layout:
+    """The groups in which `summarise` runs a model."""
     width = lane_width(model.state_size, model.output_size)
-    if summary is None:
-        return lay_out(sequences, width, by_step=True)
-    return lay_out(sequences, width + 4 * summary._size(model.output_size), washout)
+    return lay_out(data, width + 4 * summary._size(model.output_size), washout)
 
 
-def read(readout: AbstractSystem, features: Float[Array, "rows size"]) -> Float[Array, "rows out"]:
-    """A readout's outputs for each row."""
-    return step_lanes(readout, (), features.T)[1].T
+def read(readout: AbstractSystem, features: Float[Any, "rows size"]) -> Float[Any, "rows outputs"]:
+    """A readout's outputs for each row. A direct call gives its program a fixed number at once."""
+    if not is_direct():
+        return _read(readout, features)
+    blocks = np.split(features, range(_READ_ROWS, len(features), _READ_ROWS))
+    outputs = [_read(readout, pad_rows(block, _READ_ROWS, block[0])) for block in blocks]
+    return np.concatenate(outputs)[: len(features)]
 
 
-@eqx.filter_jit
-def _classify(
-    model: Model,
-    summary: AbstractSummary | None,
-    readout: AbstractSystem | None,
-    temperature: Array,
-    blocks: Any,
-    slots: int,
-) -> tuple[Float[Array, "rows classes"], Float[Array, "rows classes"]]:
-    scores = summarise(model, summary, blocks, slots)
-    scores = scores if readout is None else read(readout, scores).astype(scores.dtype)
-    return scores, jax.nn.softmax(scores / temperature)
-
-
-@eqx.filter_jit
-def _judge(function: Any, scores: Array, temperature: Array, targets: Array) -> Float[Array, ""]:
-    return function(scores / temperature, targets)
+@program
+def _read(readout: AbstractSystem, features: Float[Array, "rows size"]) -> Array:
+    return step_lanes(readout, (), features.T)[1].T.astype(features.dtype)

@@ -1,22 +1,22 @@
 """Training a classifier."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size, is_traced
 from .._memory import require_memory
-from .._padding import to_device
+from .._padding import namespace, pad_rows, padded_size, to_device
+from .._programs import program
 from .._status import Status, has_failed
 from ..core import (
     AbstractSystem,
     Dataset,
-    Scaling,
+    as_scaling,
     check_inputs,
     check_system,
     has_fit_hook,
@@ -27,6 +27,7 @@ from ..readouts import AbstractEstimator, Ridge, as_estimator
 from ._calibration import FOLDS, fold_of, interleaving, temperature
 from ._classifier import Classifier, layout_for, read
 from ._fit import data_fault, fit, mark_fault, report, scale_inputs
+from ._groups import Layout, step_outputs
 from ._labels import Labels, as_labels
 from ._regress import regress
 from ._representations import (
@@ -37,10 +38,18 @@ from ._representations import (
     principal_components,
     summarise,
 )
-from ._sequences import Layout, Sequences, as_sequences
+from ._sequences import Sequences, as_sequences
 
-Fitted = tuple[Model, AbstractSystem | None, Float[Array, ""], Int[Array, ""]]
-"""A classifier's model, readout and temperature, and a status."""
+_FEW_HELD_ROWS = 1024
+
+
+class _Parts(NamedTuple):
+    """The fields of a `Classifier` that are fitted."""
+
+    model: Model
+    readout: AbstractSystem | None
+    temperature: Float[Array, ""]
+    status: Int[Array, ""]
 
 
 def fit_classifier(
@@ -66,19 +75,28 @@ def fit_classifier(
             "steps", also one series. Each starts from the reservoir's initial state.
         labels: A hashable value for each sequence; with "steps", that or one for each step. `None`,
             NaN and pandas' NA are missing, and are left out.
-        representation: What the readout sees of a sequence: the "last" output of the reservoir,
+        representation: The readout's features for a sequence: the "last" output of the reservoir,
             their "mean", or their "model_space", for which a `ModelSpace` gives other settings.
             "steps" classifies every step by itself.
         readout: Any estimator; `None` means `Ridge(1.0)`.
         washout: Steps at the start of each sequence that drive the reservoir but are not used.
-        standardize: As for `fit`.
+        standardize: Whether each input channel is scaled to mean 0 and variance 1, as by `fit`.
         classes: The labels that can occur, in the order of the scores. `None` means those that do,
             sorted if they can be. Traced labels need it.
-        key: As for `fit`.
+        key: For estimators that draw random numbers, and for the noise of a `Noisy` reservoir.
 
     Returns:
         The classifier. A direct call raises if the fit fails. Under `jit` or `vmap` it cannot: the
         classifier's `status` names the fault and its scores are NaN.
+
+    Examples:
+        >>> import jax, numpy as np, jaxrc
+        >>> waves = [np.sin(rate * np.arange(n)) for rate in (0.2, 1.5) for n in range(30, 40)]
+        >>> names = 10 * ["slow"] + 10 * ["fast"]
+        >>> network = jaxrc.ESN(1, 30, key=jax.random.key(0))
+        >>> classifier = jaxrc.fit_classifier(network, waves, names, representation="model_space")
+        >>> classifier.predict(np.sin(1.4 * np.arange(50)))
+        'fast'
     """
     check_system("reservoir", reservoir)
     estimator = Ridge(1.0) if readout is None else as_estimator(readout)
@@ -91,18 +109,21 @@ def fit_classifier(
     known.require_two_classes()
     options = estimator, washout, bool(standardize), as_key(key)
     if summary is None:
-        model, head, heat, status = _fit_steps(reservoir, sequences, known, *options)
+        fitted = _fit_steps(reservoir, sequences, known, *options)
     else:
-        model, head, heat, status = _fit_sequences(reservoir, summary, sequences, known, *options)
-    fault = jnp.where(known.has_unknown(), Status.INVALID_LABELS, Status.SUCCESS)
-    (first, head, heat), status = mark_fault((model.readout, head, heat), status, fault)  # pyright: ignore
+        fitted = _fit_sequences(reservoir, summary, sequences.data, known, *options)
+    model, status = fitted.model, fitted.status
+    parts: Any = model.readout, fitted.readout, fitted.temperature
+    if is_traced(status):
+        fault = jnp.where(known.has_unknown(), Status.INVALID_LABELS, Status.SUCCESS)
+        parts, status = mark_fault(parts, status, fault)
     # `fit` has already warned of a step model's precision.
-    if not is_traced(status) and (summary is not None or status != Status.LOW_PRECISION):
+    elif summary is not None or int(status) != Status.LOW_PRECISION:
         report(Status(int(status)), estimator)
     return Classifier(
-        Model(model.scaling, model.reservoir, first, status),
-        head,
-        heat,
+        Model(model.scaling, model.reservoir, parts[0], status),
+        parts[1],
+        parts[2],
         summary if isinstance(summary, ModelSpace) else None,
         known.classes,
         "steps" if summary is None else summary._name,
@@ -123,8 +144,8 @@ def as_examples(
     sequences = as_sequences(inputs, input_size, dtype)
     if summary is not None and sequences.form == "one":
         raise ValueError(
-            f"`inputs` is one series of {len(sequences.rows)} steps, expected a list or a stack of "
-            'sequences. For a label at each step, pass representation="steps".'
+            f"`inputs` is one series of {len(sequences.data.inputs)} steps, expected a list or a "
+            'stack of sequences. For a label at each step, pass representation="steps".'
         )
     sequences.require_steps(washout, 1 if summary is None else summary._least)
     return sequences, as_labels(labels, sequences, summary is None, classes)
@@ -139,31 +160,24 @@ def require_plain(name: str, reservoir: AbstractSystem) -> None:
         )
 
 
-def unlabelled(sequences: Sequences) -> Dataset:
-    """The rows from which the scaling is found."""
-    rows: Any = sequences.rows
-    position: Any = sequences.position
-    targets: Any = np.zeros((len(rows), 1), rows.dtype)
-    return Dataset(rows, targets, np.ones(len(rows), rows.dtype), position)
-
-
-def bare_model(reservoir: AbstractSystem, rows: Dataset, standardize: bool) -> Model:
+def bare_model(reservoir: AbstractSystem, data: Dataset, standardize: bool) -> Model:
     """A model whose outputs are the reservoir's own, with any fault in the rows as its status."""
-    scaling, (scaled, *_) = scale_inputs(reservoir, rows, standardize)
+    scaling, (scaled, *_) = scale_inputs(reservoir, data, standardize)
     check_inputs(reservoir, scaled)
     if isinstance(reservoir, VolterraKernel):
-        reservoir = reservoir._anchored(scaled, jnp.asarray(rows.position) == 0)
-    zeros = jnp.zeros(reservoir.output_size, scaled.dtype)
-    return Model(scaling, reservoir, Scaling(zeros, zeros + 1), to_device(data_fault(rows)))
+        reservoir = reservoir._anchored(scaled, to_device(data.positions == 0))
+    zeros = np.zeros(reservoir.output_size)
+    identity = as_scaling(zeros, zeros + 1, scaled.dtype)
+    return Model(scaling, reservoir, identity, to_device(data_fault(data)))
 
 
 def represent(
     bare: Model, summary: AbstractSummary, layout: Layout
-) -> tuple[Model, Float[Array, "sequences size"]]:
-    """The model whose outputs are summed up, and the vector of each training sequence."""
+) -> tuple[Model, Float[Any, "sequences size"]]:
+    """The model whose outputs are summarised, and the vector of each training sequence."""
     if isinstance(summary, ModelSpace):
-        bare = _read_by(bare, principal_components(bare, summary.components, *layout[:2]))
-    return bare, summarise(bare, summary, *layout[:2])[layout.places]
+        bare = _read_by(bare, principal_components(bare, summary.components, layout))
+    return bare, summarise(bare, summary, layout)
 
 
 def _read_by(model: Model, readout: AbstractSystem) -> Model:
@@ -173,16 +187,16 @@ def _read_by(model: Model, readout: AbstractSystem) -> Model:
 def _fit_sequences(
     reservoir: AbstractSystem,
     summary: AbstractSummary,
-    sequences: Sequences,
+    data: Dataset,
     labels: Labels,
     estimator: AbstractEstimator,
     washout: int,
     standardize: bool,
     key: PRNGKeyArray,
-) -> Fitted:
+) -> _Parts:
     require_plain("reservoir", reservoir)
-    bare = bare_model(reservoir, unlabelled(sequences), standardize)
-    count, size, dtype = len(labels.codes), summary._size(bare.output_size), sequences.rows.dtype
+    bare = bare_model(reservoir, data, standardize)
+    count, size, dtype = len(labels.codes), summary._size(bare.output_size), data.inputs.dtype
     scatter = 6 * bare.output_size**2 if isinstance(summary, ModelSpace) else 0
     require_memory(
         (4 * count * size + scatter) * dtype.itemsize,
@@ -190,27 +204,30 @@ def _fit_sequences(
         "lower the reservoir's `size`" + " or the `components` of `ModelSpace`" * bool(scatter),
     )
     estimator.check(size, len(labels.classes), count, dtype)
-    model, x = represent(bare, summary, layout_for(bare, summary, sequences, washout))
-    y = jnp.asarray(labels.one_hot(dtype))
+    model, x = represent(bare, summary, layout_for(bare, summary, data, washout))
+    y = labels.one_hot(dtype)
     folds = fold_of(y)
     if estimator.ordered:
         # Data sets often come sorted by class, and such an estimator would forget the first.
-        x, y, folds = _pick((x, y, folds), interleaving(y))
+        order = interleaving(y)
+        x, y, folds = (namespace(a, order).asarray(a)[order] for a in (x, y, folds))
 
     def fit_without(fold: Any) -> tuple[AbstractSystem, Array]:
-        return regress(None, Dataset(x, y, _weight(y, folds, fold)), estimator, key)
+        weight = namespace(y, fold).where(folds == fold, 0, y.sum(1))
+        return regress(None, Dataset(x, y, weight), estimator, key)
 
-    def try_without(fold: Any) -> tuple[Array, Array]:
+    def validate(fold: Any) -> tuple[Any, Array]:
         readout, status = fit_without(fold)
-        return _scores_of_fold(readout, x, folds, fold), status
+        scores = read(readout, x)
+        return namespace(scores, y, fold).where((folds == fold)[:, None], scores, 0), status
 
-    readout, status = fit_without(np.int32(FOLDS))
-    scores, others = _each_fold(try_without, is_traced(x, y, estimator, key))
-    heat, status = _conclude(scores, y, folds, status, others, bare.status)
+    readout, status = fit_without(FOLDS)
+    scores, others = _each_fold(validate, is_traced(x, y, estimator, key))
+    calibrated = _calibrate(scores.sum(0), y, folds >= 0, bare.status, status, others)
     # A linear readout of the mean is the mean of its outputs at each step.
     if isinstance(summary, Last) or (estimator.linear and not isinstance(summary, ModelSpace)):
-        return _read_by(model, readout), None, heat, status
-    return model, readout, heat, status
+        return _Parts(_read_by(model, readout), None, *calibrated)
+    return _Parts(model, readout, *calibrated)
 
 
 def _each_fold(function: Callable[[Any], Any], traced: bool) -> Any:
@@ -221,37 +238,30 @@ def _each_fold(function: Callable[[Any], Any], traced: bool) -> Any:
     return tuple(np.stack(parts) for parts in zip(*map(function, folds), strict=True))
 
 
-@eqx.filter_jit
-def _pick(arrays: Any, order: Array) -> Any:
-    return [a[order] for a in arrays]
+def _calibrate(
+    scores: Float[Any, "rows classes"],
+    targets: Float[Any, "rows classes"],
+    held: Bool[Any, " rows"],
+    *statuses: Any,
+) -> tuple[Float[Array, ""], Int[Array, ""]]:
+    """The temperature that suits the held-out rows, and a status as from `_with_status`."""
+    if is_traced(scores, targets, held):
+        return _with_status(scores, jnp.where(held[:, None], targets, 0), *statuses)
+    size = padded_size(int(held.sum()), _FEW_HELD_ROWS)
+    rows = (pad_rows(np.asarray(a)[held], size) for a in (scores, targets))
+    return _with_status(*rows, *statuses)
 
 
-@eqx.filter_jit
-def _weight(targets: Array, folds: Array, without: Array) -> Float[Array, " rows"]:
-    return jnp.where(folds == without, 0, targets.sum(1))
-
-
-@eqx.filter_jit
-def _scores_of_fold(readout: AbstractSystem, x: Array, folds: Array, fold: Array) -> Array:
-    return jnp.where((folds == fold)[:, None], read(readout, x), 0).astype(x.dtype)
-
-
-@eqx.filter_jit
-def _conclude(
-    scores: Float[Array, "folds rows classes"],
-    targets: Array,
-    folds: Array,
-    status: Array,
-    others: Int[Array, " folds"],
-    fault: Array,
+@program
+def _with_status(
+    scores: Array, targets: Array, fault: Array, status: Array, folds: Int[Array, "*folds"]
 ) -> tuple[Float[Array, ""], Int[Array, ""]]:
     """The temperature, and the first failure of the data, the fit, the folds and their scores."""
-    held = (folds >= 0) & (folds < len(scores))
-    heat = temperature(scores.sum(0), jnp.where(held[:, None], targets, 0))
-    last = jnp.where(jnp.isfinite(heat), Status.SUCCESS, Status.NONFINITE_STATES)
-    codes = jnp.concatenate([jnp.stack([fault, status]), others, last[None]]).astype(jnp.int32)
+    found = temperature(scores, targets)
+    last = jnp.where(jnp.isfinite(found), Status.SUCCESS, Status.NONFINITE_STATES)
+    codes = jnp.hstack([fault, status, folds, last]).astype(jnp.int32)
     failed = has_failed(codes)
-    return heat, jnp.where(failed.any(), codes[failed.argmax()], status)
+    return found, jnp.where(failed.any(), codes[failed.argmax()], status)
 
 
 def _fit_steps(
@@ -262,8 +272,9 @@ def _fit_steps(
     washout: int,
     standardize: bool,
     key: PRNGKeyArray,
-) -> Fitted:
-    inputs, dtype = sequences.shaped(sequences.rows, True), sequences.rows.dtype
+) -> _Parts:
+    data = sequences.data
+    inputs, dtype = sequences.shaped(data.inputs, True), data.inputs.dtype
 
     def fit_to(labels: Labels) -> Model:
         targets = sequences.shaped(labels.one_hot(dtype, np.nan), True)
@@ -272,9 +283,7 @@ def _fit_steps(
 
     # Steps are many and each fit is a run, so only the last fold is held out.
     targets = labels.one_hot(dtype)
-    folds = fold_of(targets)
-    model, other = fit_to(labels), fit_to(labels.without(folds == 0))
-    layout = layout_for(other, None, sequences, washout)
-    scores = summarise(other, None, *layout[:2])[layout.places]
-    statuses = model.status, other.status[None], jnp.int32(Status.SUCCESS)
-    return model, None, *_conclude(scores[None], targets, folds, *statuses)
+    held = fold_of(targets) == 0
+    model, other = fit_to(labels), fit_to(labels.without(held))
+    statuses = np.int32(Status.SUCCESS), model.status, other.status
+    return _Parts(model, None, *_calibrate(step_outputs(other, data), targets, held, *statuses))

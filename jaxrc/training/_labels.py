@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._checks import is_traced
+from .._padding import namespace
 from ._sequences import Sequences
 
 MISSING, UNKNOWN = -1, -2
@@ -30,11 +31,11 @@ class Labels(NamedTuple):
     def of_steps(self, sequences: Sequences, washout: int = 0) -> "Labels":
         """A label for each step, with those in the washout missing."""
         codes = self.codes if self.by_step else self.codes[sequences.owner]
-        return Labels(self.classes, codes, True).without(sequences.position < washout)
+        return Labels(self.classes, codes, True).without(sequences.data.positions < washout)
 
     def without(self, dropped: Bool[Any, " labels"]) -> "Labels":
         """With more of them missing."""
-        xp = jnp if is_traced(self.codes, dropped) else np
+        xp = namespace(self.codes, dropped)
         return self._replace(codes=xp.where(dropped, MISSING, self.codes))
 
     def has_unknown(self) -> Bool[Any, ""]:
@@ -42,9 +43,8 @@ class Labels(NamedTuple):
 
     def one_hot(self, dtype: np.dtype, missing: float = 0) -> Float[Any, "labels classes"]:
         """A row for each label, filled with `missing` where there is none."""
-        xp = jnp if is_traced(self.codes) else np
         hot = (self.codes[:, None] == np.arange(len(self.classes))[None]).astype(dtype)
-        return xp.where(self.codes[:, None] < 0, np.array(missing, dtype), hot)
+        return namespace(hot).where(self.codes[:, None] < 0, np.array(missing, dtype), hot)
 
     def require_two_classes(self) -> None:
         """Raise unless there is something to tell apart."""
@@ -94,10 +94,10 @@ def as_array(classes: tuple[Any, ...]) -> np.ndarray:
 
 def _flatten(labels: Any, sequences: Sequences, steps: bool) -> tuple[list[Any] | Array, bool]:
     """All labels in order, and whether they are those of steps."""
-    lengths = sequences.lengths
+    lengths = sequences.data.lengths
     if steps and sequences.form == "one":
         return _column("labels", labels, lengths[0], "steps"), True
-    _require_collection("labels", labels)
+    labels = _as_collection("labels", labels)
     rows = np.asarray(labels) if hasattr(labels, "columns") else labels
     first = next(iter(rows), None)
     nested = isinstance(first, list | range) or getattr(first, "ndim", 0) > 0
@@ -130,15 +130,17 @@ def _refuse_tuples_of_steps(labels: Any, lengths: Int[np.ndarray, " sequences"])
         )
 
 
-def _require_collection(name: str, value: Any) -> None:
+def _as_collection(name: str, value: Any) -> Any:
     sized = isinstance(value, Iterable) and hasattr(value, "__len__") and getattr(value, "ndim", 1)
     if not sized or isinstance(value, str | bytes | Mapping | Set):
         raise TypeError(f"`{name}` must be a list or an array of labels, but is {value!r:.80}.")
+    # Indexing a JAX array would compile for each length.
+    return namespace(value).asarray(value) if isinstance(value, jax.Array) else value
 
 
 def _column(name: str, value: Any, count: int, unit: str, hint: str = "") -> list[Any] | Array:
     """`count` labels as a list, or as an array if they are traced."""
-    _require_collection(name, value)
+    value = _as_collection(name, value)
     value = jnp.asarray(value) if is_traced(value) else value
     if getattr(value, "ndim", 1) > 1:
         if value.shape[1:] != (1,):
@@ -194,8 +196,7 @@ def _sorted(labels: list[Any]) -> tuple[Any, ...]:
 
 
 def _as_classes(classes: Any) -> tuple[Any, ...]:
-    _require_collection("classes", classes)
-    given = _as_list(classes)
+    given = _as_list(_as_collection("classes", classes))
     if len(given) < 2 or len(_distinct("classes", given)) < len(given):
         raise ValueError(
             f"`classes` is {_show(given)}, expected at least two, all different and none missing."

@@ -1,4 +1,4 @@
-"""A sequence of any length as one vector, built up block by block."""
+"""A sequence of any length as one vector, accumulated chunk by chunk."""
 
 import abc
 from typing import Any, ClassVar, NamedTuple
@@ -8,17 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float
 
 from .._checks import as_dtype, as_positive, as_size
 from .._platform import choices
+from .._programs import program
 from ..core import AbstractSystem, LinearReadout
 from ..linalg import matmul
-from ._sequences import Block, scan_sequences
+from ._groups import Layout, fold_groups
 
 
 class AbstractSummary(eqx.Module):
-    """Sums up one sequence's outputs, which arrive a few steps at a time."""
+    """A representation of one sequence's outputs, which arrive a few steps at a time."""
 
     _name: ClassVar[str]
     _least: ClassVar[int] = 1
@@ -26,7 +28,7 @@ class AbstractSummary(eqx.Module):
 
     @abc.abstractmethod
     def _start(self, channels: int, dtype: np.dtype) -> Any:
-        """The carry before any step."""
+        """The carry before any step, in NumPy."""
 
     @abc.abstractmethod
     def _add(self, carry: Any, x: Float[Array, "steps channels"], counted: Array) -> Any:
@@ -45,18 +47,23 @@ class Last(AbstractSummary):
     _name: ClassVar[str] = "last"
 
     def _start(self, channels: int, dtype: np.dtype) -> Any:
-        return (jnp.zeros(channels, dtype),)
+        return (np.zeros(channels, dtype),)
 
     def _add(self, carry: Any, x: Array, counted: Bool[Array, " steps"]) -> Any:
-        final = counted & ~jnp.append(counted[1:], False)
-        return (jnp.where(counted.any(), jnp.where(final[:, None], x, 0).sum(0), carry[0]),)
+        return (_latest(x, counted, carry[0]),)
+
+
+def _latest(x: Float[Array, "steps channels"], counted: Array, earlier: Array) -> Array:
+    """The last row that counts, or else `earlier`."""
+    final = counted & ~jnp.append(counted[1:], False)
+    return jnp.where(counted.any(), jnp.where(final[:, None], x, 0).sum(0), earlier)
 
 
 class Mean(AbstractSummary):
     _name: ClassVar[str] = "mean"
 
     def _start(self, channels: int, dtype: np.dtype) -> Any:
-        return jnp.zeros(channels, dtype), jnp.zeros((), dtype)
+        return np.zeros(channels, dtype), np.zeros((), dtype)
 
     def _add(self, carry: Any, x: Array, counted: Bool[Array, " steps"]) -> Any:
         mean, count = carry[0], carry[1] + counted.sum(dtype=x.dtype)
@@ -72,7 +79,8 @@ class _Moments(NamedTuple):
 
     @staticmethod
     def zero(channels: int, dtype: np.dtype) -> "_Moments":
-        return _Moments(*(jnp.zeros((channels,) * rank, dtype) for rank in range(3)))
+        zeros: list[Any] = [np.zeros((channels,) * rank, dtype) for rank in range(3)]
+        return _Moments(*zeros)
 
     def add(self, x: Float[Array, "rows channels"], counted: Bool[Array, " rows"]) -> "_Moments":
         """Each piece is centred by itself, so that no large sums cancel."""
@@ -95,8 +103,8 @@ class ModelSpace(AbstractSummary):
     and classification of multivariate time series".
 
     Args:
-        components: How many are kept; all, if the reservoir has fewer outputs.
-        penalty: That of each sequence's regression; above zero.
+        components: How many principal components are kept; all, if the reservoir has fewer outputs.
+        penalty: The ridge penalty of each sequence's regression; above zero.
     """
 
     components: int = eqx.field(static=True)
@@ -109,13 +117,15 @@ class ModelSpace(AbstractSummary):
         self.penalty = as_positive("penalty", penalty, as_dtype(None))
 
     def _start(self, channels: int, dtype: np.dtype) -> Any:
-        return _Moments.zero(2 * channels, dtype), jnp.zeros(channels, dtype), jnp.array(False)
+        return _Moments.zero(2 * channels, dtype), np.zeros(channels, dtype), np.array(False)
 
     def _add(self, carry: Any, x: Array, counted: Bool[Array, " steps"]) -> Any:
         moments, last, seen = carry
         pairs = jnp.concatenate([jnp.concatenate([last[None], x[:-1]]), x], 1)
-        return moments.add(pairs, counted & jnp.append(seen, counted[:-1])), x[-1], counted[-1]
+        moments = moments.add(pairs, counted & jnp.append(seen, counted[:-1]))
+        return moments, _latest(x, counted, last), seen | counted.any()
 
+    @program
     def _read(self, carries: Any) -> Float[Array, "lanes size"]:
         def one(moments: _Moments) -> Array:
             before, after = jnp.split(moments.mean, 2)
@@ -145,41 +155,44 @@ def as_summary(representation: Any) -> AbstractSummary | None:
     return named[representation]()
 
 
-@eqx.filter_jit
 def summarise(
-    system: AbstractSystem, summary: AbstractSummary | None, blocks: Block, slots: int
-) -> Float[Array, "rows size"]:
-    """A vector for each lane of each group, or without a summary the outputs of each step."""
-    lanes, dtype = blocks.inputs.shape[-1], blocks.inputs.dtype
-    if summary is None:
-        keep = lambda _, x, __: (None, lax.collapse(x.swapaxes(1, 2), 0, 2))  # noqa: E731
-        return scan_sequences(system, blocks, slots, keep, None)[1]
-    start = jax.vmap(lambda: summary._start(system.output_size, dtype), axis_size=lanes)()
-    unread = jnp.zeros((lanes, summary._size(system.output_size)), dtype)
-
-    def consume(carry: Any, x: Array, block: Block) -> tuple[Any, Array]:
-        carry = jax.tree.map(lambda a, b: jnp.where(block.opens, a, b), start, carry)
-        carry = jax.vmap(summary._add, (0, -1, -1))(carry, x, block.counted)
-        return carry, lax.cond(block.closes, lambda: summary._read(carry), lambda: unread)
-
-    return scan_sequences(system, blocks, slots, consume, start)[1]
+    system: AbstractSystem, summary: AbstractSummary, layout: Layout
+) -> Float[Any, "sequences size"]:
+    """The vector of each sequence. A direct call leaves them on the host."""
+    start = summary._start(system.output_size, layout.groups.inputs.dtype)
+    start = jax.tree.map(lambda a: np.repeat(a[None], layout.lanes, 0), start)
+    add, finish = Partial(_add_to_lanes, summary), Partial(_read_lanes, summary, start)
+    return fold_groups(system, layout, add, start, finish)[1]
 
 
-@eqx.filter_jit
-def principal_components(
-    system: AbstractSystem, count: int, blocks: Block, slots: int
-) -> LinearReadout:
+def _add_to_lanes(summary: AbstractSummary, carries: Any, x: Array, counted: Array) -> Any:
+    return jax.vmap(summary._add, (0, -1, -1))(carries, x, counted)
+
+
+def _read_lanes(summary: AbstractSummary, start: Any, carries: Any) -> tuple[Any, Array]:
+    return start, summary._read(carries)
+
+
+def principal_components(system: AbstractSystem, count: int, layout: Layout) -> LinearReadout:
     """The map from the system's outputs to their leading components, over all counted steps."""
+    dtype = layout.groups.inputs.dtype
+    zero, nothing = _Moments.zero(system.output_size, dtype), np.zeros((layout.lanes, 0), dtype)
+    moments = fold_groups(system, layout, Partial(_pool), zero, Partial(_go_on, nothing))[0]
+    return _projection(moments, min(count, system.output_size))
 
-    def consume(moments: _Moments, x: Array, block: Block) -> tuple[_Moments, None]:
-        return moments.add(lax.collapse(x.swapaxes(1, 2), 0, 2), block.counted.ravel()), None
 
-    dtype = blocks.inputs.dtype
-    moments = scan_sequences(
-        system, blocks, slots, consume, _Moments.zero(system.output_size, dtype)
-    )[0]
-    axes = _leading(moments.scatter, min(count, system.output_size))
-    return LinearReadout(axes, -matmul(moments.mean, axes), jnp.zeros((), dtype))
+def _pool(moments: _Moments, x: Float[Array, "steps outputs lanes"], counted: Array) -> _Moments:
+    return moments.add(lax.collapse(x.swapaxes(1, 2), 0, 2), counted.ravel())
+
+
+def _go_on(nothing: Array, moments: _Moments) -> tuple[_Moments, Array]:
+    return moments, nothing
+
+
+@program
+def _projection(moments: _Moments, count: int) -> LinearReadout:
+    axes = _leading(moments.scatter, count)
+    return LinearReadout(axes, -matmul(moments.mean, axes), jnp.zeros((), axes.dtype))
 
 
 def _leading(matrix: Float[Array, "n n"], count: int) -> Float[Array, "n count"]:
@@ -189,8 +202,8 @@ def _leading(matrix: Float[Array, "n n"], count: int) -> Float[Array, "n count"]
     values, vectors = (a[..., ::-1] for a in jnp.linalg.eigh(jnp.where(finite, fixed, 0)))
     kept = vectors[:, :count]
     kept *= jnp.sign(jnp.take_along_axis(kept, jnp.abs(kept).argmax(0)[None], 0))
-    # This turn is zero and carries the derivative. That of `eigh` is NaN at any two equal values.
+    # A first-order perturbation, zero in value, gives the derivative: `eigh`'s is NaN at any tie.
     gaps = values[None, :count] - values[:, None]
     apart = jnp.abs(gaps) > 16 * jnp.finfo(gaps.dtype).eps * values[0]
-    turn = matmul(vectors.T, matmul(matrix - fixed, kept)) / jnp.where(apart, gaps, jnp.inf)
-    return kept + matmul(vectors, turn)
+    rotation = matmul(vectors.T, matmul(matrix - fixed, kept)) / jnp.where(apart, gaps, jnp.inf)
+    return kept + matmul(vectors, rotation)

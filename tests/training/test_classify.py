@@ -11,9 +11,10 @@ import pytest
 
 import jaxrc
 from jaxrc.training._calibration import temperature
+from jaxrc.training._groups import lay_out
 from jaxrc.training._labels import as_array, as_labels
 from jaxrc.training._representations import _leading
-from jaxrc.training._sequences import Sequences, lay_out
+from jaxrc.training._sequences import as_sequences
 from tests.labelled import COMPONENTS, SIZE, SPACE_PENALTY, classify, features, one_hot, waves
 from tests.oracles import central_difference, count_compilations
 
@@ -24,6 +25,10 @@ WASHOUT = 2
 
 def network(**settings):
     return jaxrc.ESN(2, SIZE, key=jax.random.key(0), **settings)
+
+
+def blank(*lengths):
+    return as_sequences([np.zeros((n, 1)) for n in lengths], 1, np.dtype(float))
 
 
 def fit(kind="mean", inputs=INPUTS, labels=LABELS, reservoir=None, **options):
@@ -66,9 +71,9 @@ def test_new_lengths_compile_nothing_and_a_sequence_alone_scores_the_same():
 
 def test_one_long_sequence_does_not_pad_the_short_ones():
     lengths = np.array([5] * 63 + [20_000])
-    layout = lay_out(Sequences(np.zeros((lengths.sum(), 1)), lengths, "list"), 100)
-    assert layout.blocks.counted.sum() == lengths.sum()
-    assert layout.blocks.inputs.size < 6 * lengths.sum()
+    groups = lay_out(blank(*lengths).data, 100).groups
+    assert groups.targets.sum() == lengths.sum()
+    assert groups.inputs.size < 6 * lengths.sum()
 
 
 def test_the_temperature_recovers_a_true_one_and_stops_short_of_certainty():
@@ -77,8 +82,8 @@ def test_the_temperature_recovers_a_true_one_and_stops_short_of_certainty():
     drawn = np.eye(3)[np.argmax(logits + rng.gumbel(size=logits.shape), 1)]
     assert float(temperature(0.1 * logits, drawn)) == pytest.approx(0.1, rel=0.03)
     perfect = drawn * (np.arange(len(drawn)) < 18)[:, None]
-    heat = float(temperature(perfect, perfect))
-    assert 1 / (1 + 2 * np.exp(-1 / heat)) == pytest.approx(19 / 20)
+    found = float(temperature(perfect, perfect))
+    assert 1 / (1 + 2 * np.exp(-1 / found)) == pytest.approx(19 / 20)
 
 
 def test_a_missing_label_leaves_its_step_out():
@@ -127,7 +132,7 @@ def test_components_and_temperature_have_true_derivatives():
     ],
 )
 def test_labels_come_back_as_they_were_given(labels, classes, dtype):
-    known = as_labels(labels, Sequences(np.zeros((4, 1)), np.ones(4, int), "list"), False)
+    known = as_labels(labels, blank(2, 2, 2, 2), False)
     assert repr(known.classes) == repr(classes)
     assert as_array(classes).dtype == dtype
     given = labels.ravel() if isinstance(labels, np.ndarray) else labels
@@ -136,7 +141,7 @@ def test_labels_come_back_as_they_were_given(labels, classes, dtype):
 
 
 def test_steps_take_a_column_with_one_label_for_each_series():
-    sequences = Sequences(np.zeros((5, 1)), np.array([2, 3]), "list")
+    sequences = blank(2, 3)
     for labels in (np.array([["b"], ["a"]]), pd.DataFrame({"kind": ["b", "a"]})):
         assert as_labels(labels, sequences, True).of_steps(sequences).codes.tolist() == [
             1,
