@@ -1,10 +1,7 @@
 """The system interface."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +10,8 @@ from jaxtyping import Array, Float
 from .._checks import as_real, as_weights, check_values, shape_series
 from .._memory import require_memory
 from .._padding import namespace
-from .._programs import is_direct, program
 from ._data import Dataset
+from ._methods import compiled_when_direct, light_method
 from ._prepare import FitOptions, FitResult, Solve
 from ._recurrence import AbstractRecurrence, State, sizes, system_dtype
 from ._rollout import run
@@ -34,7 +31,7 @@ class AbstractSystem(AbstractRecurrence):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("jaxrc.") and "step" in vars(cls):
-            cls.step = _compiled_when_direct(vars(cls)["step"])
+            cls.step = compiled_when_direct(vars(cls)["step"])
 
     def _traits(self) -> Traits:
         """What the system knows about itself beyond its four members. Read it by `traits`.
@@ -57,7 +54,16 @@ class AbstractSystem(AbstractRecurrence):
     ) -> tuple[State, Float[Array, "time outputs"]]:
         """Drive the system with `(time, input_size)` inputs, from `state` or the initial state.
 
-        Returns the last state, from which a later call can go on, and every output.
+        Returns the last state, from which a later call can go on, and every output. A direct call
+        compiles nothing for a new length, so a live series can be run piece by piece.
+
+        Examples:
+            >>> import jax, numpy as np, jaxrc
+            >>> reservoir, series = jaxrc.ESN(1, 20, key=jax.random.key(0)), np.sin(np.arange(9))
+            >>> state, first = reservoir.run(series[:5])
+            >>> state, rest = reservoir.run(series[5:], state)
+            >>> bool(np.allclose(np.concatenate([first, rest]), reservoir(series)))
+            True
         """
         check_system("system", self)
         inputs = as_inputs(self, inputs)
@@ -77,24 +83,7 @@ class AbstractSystem(AbstractRecurrence):
         return summarize(self) if type(self).__module__.startswith("jaxrc.") else super().__repr__()
 
 
-def _compiled_when_direct(step: Callable[..., Any]) -> Callable[..., Any]:
-    """`step` as one cached program, where op by op it would take milliseconds."""
-    compiled = program(step)
-
-    @functools.wraps(step)
-    def call(self: AbstractSystem, state: State, u: Any) -> tuple[State, Array]:
-        if not is_direct():
-            return step(self, state, u)
-        return compiled(self, _as_arrays(state), u if eqx.is_array(u) else as_real("u", u))
-
-    return call
-
-
-def _as_arrays(state: State) -> State:
-    """Python numbers as arrays: a program would take them for constants."""
-    if eqx.is_array(state):
-        return state
-    return jax.tree.map(lambda a: a if eqx.is_array(a) else jnp.asarray(a), state)
+AbstractSystem.run = light_method(AbstractSystem.run)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def assemble(cls: type[System], **fields: Any) -> System:
