@@ -40,6 +40,13 @@ def padded_size(count: int, least: int = 1, per_doubling: int = 1) -> int:
     return max(least, -(-count // stride) * stride)
 
 
+def tight_size(count: int) -> int:
+    """A padded size for work that grows faster than `count`: at most 256 more, or a sixteenth."""
+    power = padded_size(count, 64)
+    stride = max(power // 32, min(power, 256))
+    return -(-count // stride) * stride
+
+
 def pad_rows(array: Any, size: int, fill: Any = 0) -> Any:
     """A copy of `array` whose first axis is filled up to `size`."""
     if isinstance(array, Tracer):

@@ -13,10 +13,10 @@ from jax.extend.core import get_opaque_trace_state
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# On a CPU, JAX 0.10's older emitters compile in under half the time, and one object file for a
-# program holds far fewer memory mappings than one for each kernel. Later versions drop the options.
+# On a CPU, JAX 0.10's older emitters compile in under half the time, and a few object files for a
+# program hold far fewer memory mappings than one for each kernel. Later versions drop the options.
 COMPILER_OPTIONS: dict[str, Any] | None = (
-    {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+    {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
     if jax.__version_info__ < (0, 11)
     else None
 )
@@ -86,16 +86,17 @@ class _Recent:
 _lasting, _passing = _Recent(_MOST_PROGRAMS), _Recent(_MOST_WITH_FUNCTIONS)
 
 
-def program(function: F) -> F:
+def program(function: F, optimization: int | None = None) -> F:
     """`equinox.filter_jit`, at a fraction of its cost per call, keeping only recent programs.
 
-    Arrays among the arguments are traced, and every other leaf is static.
+    Arrays among the arguments are traced, and every other leaf is static. `optimization` lowers
+    LLVM's level from 2, for a direct call on a CPU that does little outside BLAS and LAPACK.
     """
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         arrays, structure = split_arrays((arguments, options))
-        key = function, is_direct(), structure
+        key = function, is_direct(), structure, optimization
         compiled = _lasting.get(key) or _passing.get(key) or _compile(key)
         results, layout = compiled(*arrays)
         return layout.fill(results)
@@ -103,8 +104,8 @@ def program(function: F) -> F:
     return cast(F, call)
 
 
-def _compile(key: tuple[Callable[..., Any], bool, Structure]) -> Callable[..., Any]:
-    function, direct, structure = key
+def _compile(key: tuple[Callable[..., Any], bool, Structure, int | None]) -> Callable[..., Any]:
+    function, direct, structure, optimization = key
 
     def run(*arrays: Any) -> tuple[list[Any], Structure]:
         arguments, options = structure.fill(list(arrays))
@@ -114,10 +115,17 @@ def _compile(key: tuple[Callable[..., Any], bool, Structure]) -> Callable[..., A
     if direct:
         make_room()
     # JAX takes compiler options only from the outermost `jit`.
-    compiled = jax.jit(run, compiler_options=COMPILER_OPTIONS if direct else None)
+    compiled = jax.jit(run, compiler_options=_options(optimization) if direct else None)
     local = any("<locals>" in getattr(leaf, "__qualname__", "") for _, leaf in structure.leaves)
     (_passing if local else _lasting).add(key, compiled)
     return compiled
+
+
+def _options(optimization: int | None) -> dict[str, Any] | None:
+    unoptimised = jax.config.read("jax_disable_most_optimizations")
+    if optimization is None or unoptimised or jax.default_backend() != "cpu":
+        return COMPILER_OPTIONS
+    return (COMPILER_OPTIONS or {}) | {"xla_backend_optimization_level": optimization}
 
 
 def make_room() -> None:

@@ -1,6 +1,6 @@
 """The system interface, the data set, the rollout that every run goes through, and evaluation."""
 
-from ._chunks import even_chunks, most_rows
+from ._chunks import even_chunks, most_rows, most_scanned_rows
 from ._closed_loop import (
     ClosedLoop,
     as_loop,

@@ -7,7 +7,8 @@ from ._lanes import SEQUENTIAL_ROWS, lane_count
 from ._recurrence import Sizes
 
 _FEW_ROWS = 32
-_CHUNK_BYTES = 2**26
+# Larger buffers come fresh from the system in every call, and their pages then fault one by one.
+_CHUNK_BYTES = 2**25 - 2**12
 _LONG_CHUNK_BYTES = 2**29
 _LONG_ROWS = 4096
 _MOST_ROWS = 2**20
@@ -26,12 +27,17 @@ class Chunking(NamedTuple):
     """The rows that each call is given, of which the last may get fewer. The rest is padding."""
 
 
-def most_rows(width: int, itemsize: int) -> int:
-    """The rows of `width` numbers that a chunk may hold; a power of two."""
+def most_rows(width: int, itemsize: int, budget: int | None = None) -> int:
+    """The rows of `width` numbers that a chunk may hold."""
     # Lanes and products gain from long chunks. Where too few rows fit for that, memory comes first.
     row_bytes = max(width, 1) * itemsize
     long = min(_LONG_ROWS, _LONG_CHUNK_BYTES // row_bytes)
-    return _power_below(max(long if lane_count(long) > 1 else 1, _CHUNK_BYTES // row_bytes))
+    return max(long if lane_count(long) > 1 else 1, (budget or _CHUNK_BYTES) // row_bytes)
+
+
+def most_scanned_rows(width: int, itemsize: int) -> int:
+    """The same inside one program, which allocates its buffers once."""
+    return most_rows(width, itemsize, 4 * _CHUNK_BYTES)
 
 
 def even_chunks(rows: int, most: int) -> int:
@@ -49,7 +55,7 @@ def chunking(system: Sizes, width: int, rows: int, cut: bool) -> Chunking:
         capacity = max(_power_below(_LOOP_NUMBERS // max(width, 1)), _FEW_ROWS)
         return Chunking(capacity, min(capacity, max(_MOST_WORK // (8 * work), 1)))
     timely = max(_power_below(_MOST_WORK // work), _LONG_ROWS)
-    most = min(most_rows(width, system.dtype.itemsize), timely, _MOST_ROWS)
+    most = min(_power_below(most_rows(width, system.dtype.itemsize)), timely, _MOST_ROWS)
     count = even_chunks(rows, most)
     coarse = [size for size in _SMALL_LADDER if size >= count and work < _SMALL_SYSTEM]
     return Chunking(min(coarse[0] if coarse else padded_size(count, _FEW_ROWS), most), count)

@@ -15,10 +15,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from .._padding import pad_rows, to_device
+from .._padding import pad_rows, tight_size, to_device
 from .._programs import is_direct, program
 from .._progress import progress
-from ._chunks import chunking, even_chunks, most_rows
+from ._chunks import chunking, even_chunks, most_scanned_rows
 from ._data import Dataset
 from ._drive import drive, run_chunk
 from ._lanes import Tiling, interleave
@@ -27,6 +27,9 @@ from ._restart import as_one_series
 from ._scan import settle_state
 
 Carry = TypeVar("Carry")
+
+# Up to this many outputs, LLVM's further passes double a consumer's compilation and gain nothing.
+_NARROW = 384
 
 
 class Chunk(NamedTuple):
@@ -48,6 +51,7 @@ def rollout(
     state: State | None = None,
     ordered: bool = False,
     cut: bool = True,
+    whole: bool = False,
 ) -> tuple[State, Carry]:
     """The last state, and `carry` after `consume` has been given every row.
 
@@ -60,23 +64,52 @@ def rollout(
         state: Where a single series starts, in place of the initial state.
         ordered: Whether a chunk's rows must be in the order of time, which costs a copy.
         cut: As for `run_outputs`.
+        whole: Whether all rows must come as one chunk. Its size is then from a finer ladder.
     """
     if not is_direct():
-        return _scanned(system, data, consume, carry, state, ordered, cut)
+        return _scanned(system, data, consume, carry, state, ordered, cut, whole)
     if system is not None:
         system, data = as_one_series(system, data)
     data = jax.tree.map(np.asarray, data)
+    if whole:
+        state, outputs, times = _all_rows(system, data.inputs, state, ordered, cut)
+        return state, _consume(
+            consume, carry, _chunk(data, outputs, 0, len(data.inputs), times), False
+        )
     for piece in _pieces(system, data.inputs, state, cut, not ordered):
-        state, times = piece.state, piece.times()
-        index = (piece.first + np.minimum(times, piece.count - 1)).astype(np.int32)
-        weight = np.where(times < piece.count, data.weight[index], 0)
-        targets = None if data.targets is None else _masked(np, data.targets[index], weight)
-        chunk = Chunk(piece.outputs, targets, weight, index)  # pyright: ignore[reportArgumentType]
-        carry = _consume(consume, carry, chunk, piece.tiling is not None)
+        state, last = piece.state, piece.first + piece.count == len(data.inputs)
+        chunk = _chunk(data, piece.outputs, piece.first, piece.count, piece.times())
+        compiled = _consume_narrow if chunk.outputs.size <= _NARROW * len(chunk.index) else _consume
+        carry = compiled(consume, carry, chunk, piece.tiling is not None)
+        # One chunk's outputs are held at a time.
         del chunk, piece
-        if index.max() + 1 < len(data.inputs):
+        if not last:
             jax.block_until_ready(carry)
     return state, carry
+
+
+def _chunk(data: Dataset, outputs: Any, first: int, count: int, times: np.ndarray) -> Chunk:
+    index: Any = (first + np.minimum(times, count - 1)).astype(np.int32)
+    weight: Any = np.where(times < count, data.weight[index], 0)
+    targets = None if data.targets is None else _masked(np, data.targets[index], weight)
+    return Chunk(outputs, targets, weight, index)
+
+
+def _all_rows(
+    system: AbstractRecurrence | None, inputs: np.ndarray, state: Any, ordered: bool, cut: bool
+) -> tuple[State, np.ndarray, np.ndarray]:
+    """The last state, the padded outputs, and the step of each of their rows."""
+    rows, outputs = len(inputs), None
+    # The order is that of a traced call, so that a key draws the same minibatches in both.
+    times = np.arange(rows) if ordered or system is None else Tiling.of(rows).times(rows)
+    times = times[times < rows]
+    slots = np.argsort(times)
+    for piece in _pieces(system, inputs, state, cut, False):
+        state, own = piece.state, np.asarray(piece.outputs)[: piece.count]
+        outputs = _aligned(own, tight_size(rows)) if outputs is None else outputs
+        outputs[slots[piece.first : piece.first + piece.count]] = own
+    assert outputs is not None
+    return state, outputs, pad_rows(times, len(outputs), rows)
 
 
 def run_outputs(
@@ -93,10 +126,10 @@ def run_outputs(
     outputs: Any = None
     for piece in _pieces(system, np.asarray(data.inputs), state, cut, False):
         state, rows = piece.state, np.asarray(piece.outputs)[: piece.count]
-        if piece.count == len(data.inputs):
-            # A view would keep its padding alive.
-            return state, rows if 4 * len(rows) > 3 * len(piece.outputs) else _aligned(rows, rows)
-        outputs = _aligned(rows, count=len(data.inputs)) if outputs is None else outputs
+        # A view keeps its padding alive, so it serves only where that is little.
+        if piece.count == len(data.inputs) and 4 * len(rows) > 3 * len(piece.outputs):
+            return state, rows
+        outputs = _aligned(rows, len(data.inputs)) if outputs is None else outputs
         outputs[piece.first : piece.first + piece.count] = rows
     return state, outputs
 
@@ -157,24 +190,22 @@ def _start(system: AbstractRecurrence, u: Any) -> State:
 _run_chunk = program(run_chunk)
 
 
-@program
-def _consume(consume: Any, carry: Any, chunk: Chunk, transposed: bool) -> Any:
+def consume_chunk(consume: Any, carry: Any, chunk: Chunk, transposed: bool) -> Any:
     return consume(carry, chunk._replace(outputs=chunk.outputs.T) if transposed else chunk)
+
+
+_consume, _consume_narrow = program(consume_chunk), program(consume_chunk, optimization=1)
 
 
 def _masked(xp: Any, targets: Any, weight: Any) -> Any:
     return xp.where(weight[:, None] > 0, targets, 0)
 
 
-def _aligned(like: np.ndarray, values: Any = None, *, count: int | None = None) -> np.ndarray:
-    """Rows like these at an address that XLA's CPU back end takes without a copy."""
-    shape = (len(like) if count is None else count, *like.shape[1:])
-    size = int(np.prod(shape)) * like.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    array = raw[-raw.ctypes.data % 64 :][:size].view(like.dtype).reshape(shape)
-    if values is not None:
-        array[...] = values
-    return array
+def _aligned(like: np.ndarray, count: int) -> np.ndarray:
+    """`count` rows of zeros, at an address that XLA's CPU back end takes without a copy."""
+    size = count * like.shape[1] * like.itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(like.dtype).reshape(count, like.shape[1])
 
 
 @program
@@ -191,6 +222,7 @@ def _scanned(
     state: State | None,
     ordered: bool,
     cut: bool,
+    whole: bool,
 ) -> tuple[State, Any]:
     rows, width = data.inputs.shape
     if system is not None:
@@ -198,7 +230,9 @@ def _scanned(
         state = settle_state(
             system, system.init_state() if state is None else state, data.inputs[0]
         )
-    size = even_chunks(rows, 2 * most_rows(width, data.inputs.dtype.itemsize))
+    size = (
+        rows if whole else even_chunks(rows, most_scanned_rows(width, data.inputs.dtype.itemsize))
+    )
     return scan_chunks(
         system, state, in_chunks(jnp, data, -(-rows // size), size), consume, carry, ordered, cut
     )

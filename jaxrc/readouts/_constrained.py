@@ -15,8 +15,8 @@ from ..core import LinearReadout
 from ..linalg import matmul, safe_norm
 from ._base import AbstractEstimator
 from ._held import AbstractHoldingEstimator, Held
-from ._qr import add_rows, join_roots
-from ._rows import Origin, is_blurred
+from ._qr import add_rows, join_factors
+from ._rows import Origin, is_precision_limited
 from ._spectral import shrink
 
 
@@ -36,8 +36,8 @@ class ConstrainedLeastSquares(AbstractEstimator):
     def init(
         self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray
     ) -> tuple[Origin, Array, Array]:
-        root = jnp.zeros((1 + features + outputs,) * 2, dtype)
-        return Origin.zero(features, outputs, dtype), root, jnp.zeros((), dtype)
+        r_factor = jnp.zeros((1 + features + outputs,) * 2, dtype)
+        return Origin.zero(features, outputs, dtype), r_factor, jnp.zeros((), dtype)
 
     def update(
         self,
@@ -47,19 +47,19 @@ class ConstrainedLeastSquares(AbstractEstimator):
         weight: Float[Array, " rows"],
         index: Int[Array, " rows"],
     ) -> tuple[Origin, Array, Array]:
-        origin, root, count = carry
-        return origin, add_rows(root, origin, x.T, y.T, weight), count + weight.sum()
+        origin, r_factor, count = carry
+        return origin, add_rows(r_factor, origin, x.T, y.T, weight), count + weight.sum()
 
     def merge(
         self, a: tuple[Origin, Array, Array], b: tuple[Origin, Array, Array]
     ) -> tuple[Origin, Array, Array]:
-        return a[0], join_roots(a[1], a[0], b[1], b[0]), a[2] + b[2]
+        return a[0], join_factors(a[1], a[0], b[1], b[0]), a[2] + b[2]
 
     def finish(
         self, carry: tuple[Origin, Array, Array], rounding: Any = 1.0
     ) -> tuple[LinearReadout, Int[Array, ""]]:
-        origin, root, count = carry
-        x, y = jnp.split(root[:, 1:], [len(origin.x)], axis=1)
+        origin, r_factor, count = carry
+        x, y = jnp.split(r_factor[:, 1:], [len(origin.x)], axis=1)
         return _solve(x, y, self.radius, count, rounding)
 
     def plan(
@@ -76,7 +76,7 @@ class ConstrainedLeastSquares(AbstractEstimator):
 
 
 class _FromRows(AbstractHoldingEstimator):
-    """The same, where the rows take less room than their square root would."""
+    """The same, where the rows take less room than their R factor would."""
 
     radius: Float[Array, ""]
 
@@ -100,8 +100,8 @@ def _solve(
     unit = weights / origin.y_scale[None]
     residual = y / origin.y_scale[None] - matmul(x, unit)
     loss = jnp.sum(residual**2, 0) + penalty * jnp.sum(unit**2, 0)
-    blurred = is_blurred(origin, unit, rounding * jnp.sum(x**2, 0), penalty, loss, count)
-    status = jnp.where(blurred, Status.LOW_PRECISION, jnp.int32(Status.SUCCESS))
+    limited = is_precision_limited(origin, unit, rounding * jnp.sum(x**2, 0), penalty, loss, count)
+    status = jnp.where(limited, Status.LOW_PRECISION, jnp.int32(Status.SUCCESS))
     status = jnp.where(jnp.isfinite(weights).all(), status, Status.SOLVE_FAILED)
     status = jnp.where(radius > 0, status, Status.INVALID_PENALTY)
     return LinearReadout(weights, jnp.zeros_like(scale), penalty), status

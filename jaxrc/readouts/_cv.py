@@ -14,14 +14,14 @@ from .._memory import require_memory
 from ..core import LinearReadout
 from ..linalg import matmul
 from ._base import AbstractEstimator
-from ._qr import add_rows, heavier_first, join_roots, solve_root, split_root
+from ._qr import add_rows, heavier_first, join_factors, solve_factor, split_factor
 from ._rows import Origin, find_origin, fold_rows, sample_rows
 from ._spectral import Spectrum
 
 
 class _Carry(NamedTuple):
     origin: Origin
-    roots: Float[Array, "folds columns columns"]
+    r_factors: Float[Array, "folds columns columns"]
     """For each block, a matrix with the same Gram matrix as its columns [1, x, y]."""
 
 
@@ -63,8 +63,8 @@ class RidgeCV(AbstractEstimator):
 
     def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> _Carry:
         columns = 1 + features + outputs
-        roots = jnp.zeros((self.folds, columns, columns), dtype)
-        return _Carry(Origin.zero(features, outputs, dtype), roots)
+        r_factors = jnp.zeros((self.folds, columns, columns), dtype)
+        return _Carry(Origin.zero(features, outputs, dtype), r_factors)
 
     def update(
         self,
@@ -77,37 +77,39 @@ class RidgeCV(AbstractEstimator):
         assert self._ends is not None
         x, y = x.T, y.T
         origin = lax.cond(
-            jnp.any(carry.roots[:, 0, 0] != 0),
+            jnp.any(carry.r_factors[:, 0, 0] != 0),
             lambda: carry.origin,
             lambda: find_origin(*sample_rows(x, y, weight, 256)),
         )
         block = jnp.sum(index[None] >= self._ends[:, None], 0).astype(y.dtype)
 
-        def add(roots: Array, x: Array, labelled: Array, weight: Array) -> Array:
+        def add(r_factors: Array, x: Array, labelled: Array, weight: Array) -> Array:
             def add_to(fold: tuple[Array, Array]) -> Array:
-                root, own = fold[0], jnp.where(labelled[0] == fold[1], weight, 0)
-                grown = lambda: add_rows(root, origin, x, labelled[1:], own)  # noqa: E731
-                return lax.cond(jnp.any(own > 0), grown, lambda: root)
+                r_factor, own = fold[0], jnp.where(labelled[0] == fold[1], weight, 0)
+                grown = lambda: add_rows(r_factor, origin, x, labelled[1:], own)  # noqa: E731
+                return lax.cond(jnp.any(own > 0), grown, lambda: r_factor)
 
-            return lax.map(add_to, (roots, jnp.arange(self.folds, dtype=y.dtype)))
+            return lax.map(add_to, (r_factors, jnp.arange(self.folds, dtype=y.dtype)))
 
         # Rows come in order, so a short piece touches two blocks at most, and skips the others.
         most = max(-(-len(weight) // (2 * self.folds)), len(x), 256)
         labelled = jnp.concatenate([block[None], y])
-        return _Carry(origin, fold_rows(add, carry.roots, x, labelled, weight, most))
+        return _Carry(origin, fold_rows(add, carry.r_factors, x, labelled, weight, most))
 
     def merge(self, a: _Carry, b: _Carry) -> _Carry:
-        a, b = heavier_first(a, b, *(jnp.sum(c.roots[:, 0, 0] ** 2) for c in (a, b)))
-        roots = lax.map(lambda r: join_roots(r[0], a.origin, r[1], b.origin), (a.roots, b.roots))
-        return _Carry(a.origin, roots)
+        a, b = heavier_first(a, b, *(jnp.sum(c.r_factors[:, 0, 0] ** 2) for c in (a, b)))
+        r_factors = lax.map(
+            lambda r: join_factors(r[0], a.origin, r[1], b.origin), (a.r_factors, b.r_factors)
+        )
+        return _Carry(a.origin, r_factors)
 
     def finish(self, carry: _Carry, rounding: Any = 1.0) -> tuple[LinearReadout, Int[Array, ""]]:
-        origin, roots = carry
-        penalties = self.penalties.astype(roots.dtype)
-        errors = _held_out_errors(*lax.stop_gradient((roots, penalties)), len(origin.x))
+        origin, r_factors = carry
+        penalties = self.penalties.astype(r_factors.dtype)
+        errors = _held_out_errors(*lax.stop_gradient((r_factors, penalties)), len(origin.x))
         best = penalties[jnp.argmin(jnp.where(jnp.isnan(errors), jnp.inf, errors))]
         best = jnp.where(jnp.isnan(penalties).any(), jnp.nan, best)
-        return solve_root(origin, lax.collapse(roots, 0, 2), best, rounding)
+        return solve_factor(origin, lax.collapse(r_factors, 0, 2), best, rounding)
 
     def check(self, features: int, outputs: int, rows: int, dtype: np.dtype) -> None:
         if rows < self.folds:
@@ -131,24 +133,28 @@ def _block_ends(weight: Float[Array, " rows"], folds: int) -> Int[Array, " folds
 
 
 def _held_out_errors(
-    roots: Float[Array, "folds columns columns"], penalties: Array, features: int
+    r_factors: Float[Array, "folds columns columns"], penalties: Array, features: int
 ) -> Float[Array, " penalties"]:
-    folds = len(roots)
-    variance = jnp.sum(split_root(lax.collapse(roots, 0, 2), features)[1] ** 2, 0)
+    folds = len(r_factors)
+    variance = jnp.sum(split_factor(lax.collapse(r_factors, 0, 2), features)[1] ** 2, 0)
     shares = jnp.where(variance > 0, 1 / variance, 0)
 
     def errors(fold: Array) -> Array:
-        others = lax.collapse(roots[(fold + 1 + jnp.arange(folds - 1)) % folds], 0, 2)
+        others = lax.collapse(r_factors[(fold + 1 + jnp.arange(folds - 1)) % folds], 0, 2)
         # Below its first row, the triangular factor is that of the centred columns.
-        root, own = jnp.linalg.qr(others, mode="r"), roots[fold]
-        means = root[0, 1:] / root[0, 0]
+        r_factor, own = jnp.linalg.qr(others, mode="r"), r_factors[fold]
+        means = r_factor[0, 1:] / r_factor[0, 0]
         x, y = jnp.split(own[:, 1:] - jnp.outer(own[:, 0], means), [features], axis=1)
-        spectrum = Spectrum.of(root[1 : 1 + features, 1 : 1 + features])
-        pull = spectrum.values * matmul(spectrum.left.T, root[1 : 1 + features, 1 + features :])
+        spectrum = Spectrum.of(r_factor[1 : 1 + features, 1 : 1 + features])
+        correlation = spectrum.values * matmul(
+            spectrum.left.T, r_factor[1 : 1 + features, 1 + features :]
+        )
         x = matmul(x, spectrum.right.T)
 
         def error(penalty: Array) -> Array:
-            return jnp.sum(shares[None] * (y - matmul(x, spectrum.gains(penalty) * pull)) ** 2)
+            return jnp.sum(
+                shares[None] * (y - matmul(x, spectrum.gains(penalty) * correlation)) ** 2
+            )
 
         return lax.map(error, penalties)
 

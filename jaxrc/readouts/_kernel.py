@@ -21,7 +21,7 @@ from ..core import LinearReadout
 from ..linalg import matmul
 from ._gram import Gram, add_gram, assemble_gram, panels, strong_directions, zero_gram
 from ._held import AbstractHoldingEstimator, Held
-from ._rows import Origin, conclude, floor_penalty, is_blurred
+from ._rows import Origin, conclude, floor_penalty, is_precision_limited
 from ._spectral import shrink
 
 _PIECE = 1024
@@ -40,20 +40,22 @@ class _AbstractDualRidge(AbstractHoldingEstimator):
     ) -> tuple[LinearReadout, Int[Array, ""]]:
         (origin, squares), count = _moments(rows), rows.weight.sum()
         _, x, y = origin.centre(*rows)
-        y, eps, energy = y.T, jnp.finfo(x.dtype).eps, squares + count * origin.x**2
-        penalty = floor_penalty(self.penalty, energy)
+        y, eps, squared_norms = y.T, jnp.finfo(x.dtype).eps, squares + count * origin.x**2
+        penalty = floor_penalty(self.penalty, squared_norms)
         weights, coefficients = self._weights(x, y, penalty)
 
         residual = y - matmul(weights.T, x).T
         loss = jnp.sum(residual**2, 0) + penalty * jnp.sum(weights**2, 0)
-        blurred = is_blurred(origin, weights, rounding * energy, penalty, loss, count)
+        limited = is_precision_limited(
+            origin, weights, rounding * squared_norms, penalty, loss, count
+        )
         means = jnp.zeros_like(origin.x), jnp.zeros_like(origin.y)
-        readout, status = conclude(origin, weights, *means, self.penalty, blurred)
+        readout, status = conclude(origin, weights, *means, self.penalty, limited)
         if coefficients is None:
             return readout, status
         # What is left of the equations bounds the excess of the loss over its minimum.
         excess = jnp.sum((residual - penalty * coefficients) ** 2, 0)
-        noise = 64 * eps**2 * (matmul(energy, weights**2) + jnp.sum(y**2, 0))
+        noise = 64 * eps**2 * (matmul(squared_norms, weights**2) + jnp.sum(y**2, 0))
         trusted = jnp.all(excess <= 100 * eps * loss + noise) | (status == Status.INVALID_PENALTY)
         return readout, jnp.where(trusted, status, Status.SOLVE_FAILED)
 

@@ -30,19 +30,19 @@ class Problem(NamedTuple):
     penalty: Callable[[Array], Array]
     weight: Float[Array, " rows"]
 
-    def slopes(self, predictions: Array) -> Float[Array, "outputs rows"]:
+    def gradients(self, predictions: Array) -> Float[Array, "outputs rows"]:
         return jax.grad(lambda p: self.losses(p).sum())(predictions)
 
-    def price(self, point: Point) -> Float[Array, ""]:
+    def penalty_value(self, point: Point) -> Float[Array, ""]:
         return self.penalty(jnp.sum(point[:, 1:] ** 2))
 
     def value(self, point: Point, predictions: Array) -> Float[Array, ""]:
         """The objective, with infinity for NaN."""
-        total = self.losses(predictions).sum() + self.price(point)
+        total = self.losses(predictions).sum() + self.penalty_value(point)
         return jnp.where(jnp.isnan(total), jnp.inf, total)
 
     def ridge(self, point: Point) -> Float[Array, ""]:
-        """The penalty on the squared norm that pulls as hard at this point."""
+        """The penalty on the squared norm that has the same gradient at this point."""
         return jax.grad(self.penalty)(jnp.sum(point[:, 1:] ** 2))
 
     def solve(self, point: Point, right: Point, damping: Array) -> Point:
@@ -53,19 +53,23 @@ class Problem(NamedTuple):
         """
         design, info = self.design, jnp.finfo(point.dtype)
         predictions, extra = matmul(point, design), damping * self.weight
-        bend = jax.linearize(self.slopes, predictions)[1]
-        stiffen = jax.linearize(jax.grad(self.price), point)[1]
+        curvature_of = jax.linearize(self.gradients, predictions)[1]
+        penalty_hessian = jax.linearize(jax.grad(self.penalty_value), point)[1]
         ridge = jnp.full(len(design), 2 * self.ridge(point)).at[0].set(0)
 
         def factor(unit: Float[Array, " outputs"]) -> Array:
-            curvature = matmul(unit, bend(jnp.broadcast_to(unit[:, None], predictions.shape)))
+            curvature = matmul(
+                unit, curvature_of(jnp.broadcast_to(unit[:, None], predictions.shape))
+            )
             block = matmul(design * (jnp.maximum(curvature, 0) + extra)[None], design.T)
             rounding = len(design) * info.eps * jnp.diagonal(block) + info.tiny**0.5
             return jnp.linalg.cholesky(block + jnp.diag(jnp.maximum(ridge, 0) + rounding))
 
         def product(direction: Point) -> Point:
             moved = matmul(direction, design)
-            return matmul(bend(moved) + extra[None] * moved, design.T) + stiffen(direction)
+            return matmul(curvature_of(moved) + extra[None] * moved, design.T) + penalty_hessian(
+                direction
+            )
 
         factors = lax.map(factor, jnp.eye(len(point), dtype=point.dtype))
 
@@ -94,14 +98,14 @@ def minimise(problem: Problem, start: Point, reach: Array) -> tuple[Point, Bool[
     """A minimum, and whether it was reached. The first step moves predictions by about `reach`."""
     design, eps = problem.design, jnp.finfo(start.dtype).eps
     lengths = 2.0 ** jnp.arange(3, -21, -1, dtype=start.dtype)
-    steepness = jnp.abs(problem.slopes(matmul(start, design))).sum() / problem.weight.sum()
+    steepness = jnp.abs(problem.gradients(matmul(start, design))).sum() / problem.weight.sum()
     first = jnp.where(steepness > 0, steepness, 1) / (len(start) * reach)
 
     def advance(progress: _Progress) -> _Progress:
         point, damping, quiet, steps = progress
         predictions = matmul(point, design)
-        slopes = problem.slopes(predictions)
-        gradient = matmul(slopes, design.T) + jax.grad(problem.price)(point)
+        gradients = problem.gradients(predictions)
+        gradient = matmul(gradients, design.T) + jax.grad(problem.penalty_value)(point)
         step = -problem.solve(point, gradient, damping)
         moved = matmul(step, design)
         values = lax.map(
@@ -113,8 +117,8 @@ def minimise(problem: Problem, start: Point, reach: Array) -> tuple[Point, Bool[
         )
 
         # Close to the minimum the objective's rounding hides the gain, and the step is trusted.
-        size = jnp.abs(problem.losses(predictions)).sum() + jnp.abs(problem.price(point))
-        size += jnp.sum(jnp.abs(slopes) * matmul(jnp.abs(point), jnp.abs(design)))
+        size = jnp.abs(problem.losses(predictions)).sum() + jnp.abs(problem.penalty_value(point))
+        size += jnp.sum(jnp.abs(gradients) * matmul(jnp.abs(point), jnp.abs(design)))
         close = jnp.abs(jnp.sum(gradient * step)) <= 16 * eps * size
         length = jnp.where(close, 1, jnp.where(improves, length, 0))
         change = jnp.where(length >= 1, 0.1, jnp.where(length > 0, 0.5 / length, 100))

@@ -1,6 +1,7 @@
 """Readouts that learn one row at a time."""
 
 import abc
+import math
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import jax
@@ -20,11 +21,12 @@ from .._checks import (
     is_traced,
 )
 from .._memory import require_memory
+from .._platform import choices
 from .._status import Status
-from ..core import LinearReadout, checkpointed_scan
+from ..core import LinearReadout
 from ..linalg import matmul, safe_norm
 from ._base import AbstractEstimator
-from ._rows import Origin, is_blurred
+from ._rows import Origin, fold_rows, is_precision_limited
 
 State = TypeVar("State")
 
@@ -49,7 +51,7 @@ class AbstractOnlineEstimator(AbstractEstimator, Generic[State]):
     def step(
         self, state: State, x: Float[Array, " features"], y: Float[Array, " outputs"]
     ) -> tuple[State, Float[Array, " outputs"]]:
-        """Predict `y` from `x`, then learn from both. A `y` that holds NaN teaches nothing."""
+        """Predict `y` from `x`, then learn from both. A `y` that holds NaN is not learnt from."""
         readout = self.readout(state)
         x, y = (jnp.asarray(a, readout.weights.dtype) for a in (x, y))
         if (*x.shape, *y.shape) != readout.weights.shape or x.ndim != 1:
@@ -83,7 +85,10 @@ class AbstractOnlineEstimator(AbstractEstimator, Generic[State]):
         def step(state: State, row: tuple[Array, Array, Array]) -> tuple[State, None]:
             return self._consider(state, *row), None
 
-        return checkpointed_scan(step, carry, (x, y, weight))[0]
+        def learn(state: State, x: Array, y: Array, weight: Array) -> State:
+            return lax.scan(step, state, (x.T, y.T, weight), unroll=choices().unroll)[0]
+
+        return fold_rows(learn, carry, x.T, y.T, weight, max(128, math.isqrt(len(weight))))
 
     def finish(self, carry: State, rounding: Any = 1.0) -> tuple[LinearReadout, Int[Array, ""]]:
         readout = self.readout(carry)
@@ -156,7 +161,7 @@ class _Recursion(NamedTuple):
     turn: Int[Array, ""]
     """The weight whose penalty is topped up next."""
     rows: Float[Array, ""]
-    energy: Float[Array, " features"]
+    squared_norms: Float[Array, " features"]
     loss: Float[Array, " outputs"]
 
 
@@ -222,7 +227,7 @@ class RLS(AbstractOnlineEstimator[_Recursion]):
             jnp.where(corner[:, None] & corner[None], lax.rsqrt(weight), root),
             (state.turn + 1) % len(x),
             kept * state.rows + weight,
-            kept * state.energy + weight * x**2,
+            kept * state.squared_norms + weight * x**2,
             kept * state.loss + loss,
         )
 
@@ -232,10 +237,12 @@ class RLS(AbstractOnlineEstimator[_Recursion]):
         readout, status = super().finish(carry)
         scale = jnp.sqrt(carry.loss / carry.rows)
         origin = Origin(carry.origin, carry.offset, jnp.where(scale > 0, scale, 1))
-        unit, energy = readout.weights / origin.y_scale[None], rounding * carry.energy
+        unit, squared_norms = readout.weights / origin.y_scale[None], rounding * carry.squared_norms
         loss = carry.loss / origin.y_scale**2
-        blurred = is_blurred(origin, unit, energy, jnp.zeros_like(carry.rows), loss, carry.rows)
-        status = jnp.where(blurred & (status == Status.SUCCESS), Status.LOW_PRECISION, status)
+        limited = is_precision_limited(
+            origin, unit, squared_norms, jnp.zeros_like(carry.rows), loss, carry.rows
+        )
+        status = jnp.where(limited & (status == Status.SUCCESS), Status.LOW_PRECISION, status)
         return readout, jnp.where(self.penalty > 0, status, Status.INVALID_PENALTY)
 
     def _remembers(self, features: int, dtype: np.dtype) -> Any:

@@ -7,8 +7,8 @@ from jaxtyping import Array, Int
 
 from ..core import LinearReadout
 from ..linalg import matmul
-from ._qr import RidgeByQR, split_root
-from ._rows import conclude, floor_penalty, is_blurred
+from ._qr import RidgeByQR, split_factor
+from ._rows import conclude, floor_penalty, is_precision_limited
 from ._spectral import shrink
 
 
@@ -16,10 +16,12 @@ class RidgePath(RidgeByQR):
     """Finishes by a decomposition that the penalty does not enter, so `vmap` makes it only once."""
 
     def finish(self, carry: Any, rounding: Any = 1.0) -> tuple[LinearReadout, Int[Array, ""]]:
-        origin, root = carry
-        x, y, x_mean, y_mean, count = split_root(root, len(origin.x))
-        energy = jnp.sum(x**2, 0) + count * (origin.x + x_mean) ** 2
-        weights, penalty = shrink(x, y, floor_penalty(self.penalty, energy), None)
+        origin, r_factor = carry
+        x, y, x_mean, y_mean, count = split_factor(r_factor, len(origin.x))
+        squared_norms = jnp.sum(x**2, 0) + count * (origin.x + x_mean) ** 2
+        weights, penalty = shrink(x, y, floor_penalty(self.penalty, squared_norms), None)
         loss = jnp.sum((y - matmul(x, weights)) ** 2, 0) + penalty * jnp.sum(weights**2, 0)
-        blurred = is_blurred(origin, weights, rounding * energy, penalty, loss, count)
-        return conclude(origin, weights, x_mean, y_mean, self.penalty, blurred)
+        limited = is_precision_limited(
+            origin, weights, rounding * squared_norms, penalty, loss, count
+        )
+        return conclude(origin, weights, x_mean, y_mean, self.penalty, limited)

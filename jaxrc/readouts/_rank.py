@@ -85,8 +85,8 @@ class WithinSpan(AbstractEstimator):
         index: Int[Array, " rows"],
     ) -> tuple[Any, Float[Array, " rank"]]:
         p = matmul(self.basis.T, jnp.where(weight[None] > 0, x.T, 0))
-        energy = carry[1] + jnp.sum(weight[None] * p**2, 1)
-        return self.inner.update(carry[0], p.T, y, weight, index), energy
+        squared_norms = carry[1] + jnp.sum(weight[None] * p**2, 1)
+        return self.inner.update(carry[0], p.T, y, weight, index), squared_norms
 
     def merge(
         self, a: tuple[Any, Float[Array, " rank"]], b: tuple[Any, Float[Array, " rank"]]
@@ -96,10 +96,12 @@ class WithinSpan(AbstractEstimator):
     def finish(
         self, carry: tuple[Any, Float[Array, " rank"]], rounding: Any = 1.0
     ) -> tuple[LinearReadout, Int[Array, ""]]:
-        inner, energy = carry
+        inner, squared_norms = carry
         # A weak coordinate carries the rounding of a typical feature, which is many of its ulps.
-        typical = energy.sum() / len(self.basis)
-        ulps = jnp.where(energy > 0, typical / jnp.where(energy > 0, energy, 1), 0)
+        typical = squared_norms.sum() / len(self.basis)
+        ulps = jnp.where(
+            squared_norms > 0, typical / jnp.where(squared_norms > 0, squared_norms, 1), 0
+        )
         readout, status = self.inner.finish(inner, rounding * ulps)
         weights = matmul(self.basis, readout.weights)
         return LinearReadout(weights, readout.intercept, readout.penalty), status

@@ -15,7 +15,7 @@ from ..linalg import matmul
 from ._held import AbstractHoldingEstimator, Held
 from ._loss import Loss, as_loss, row_losses, suits
 from ._newton import Problem, minimise
-from ._rows import is_blurred
+from ._rows import is_precision_limited
 from ._spectral import Spectrum
 
 
@@ -54,7 +54,9 @@ class Representer(AbstractHoldingEstimator):
         origin, (x, y, weight) = lax.stop_gradient(rows.origin()), rows.filled()
         x = jnp.where(weight[None] > 0, x - origin.x[:, None], 0)
         design = jnp.concatenate([jnp.ones_like(x[:1]), x])
-        whole = Problem(design, lambda p: weight * row_losses(self.loss, p, y), self._price, weight)
+        whole = Problem(
+            design, lambda p: weight * row_losses(self.loss, p, y), self._penalty_value, weight
+        )
 
         left, values, right, _ = Spectrum.of(lax.stop_gradient(x).T)
         spanned = whole._replace(design=jnp.concatenate([jnp.ones_like(x[:1]), values * left.T]))
@@ -67,8 +69,8 @@ class Representer(AbstractHoldingEstimator):
             return jnp.concatenate([point[:, :1], matmul(point[:, 1:], right)], 1)
 
         def gradient(point: Array) -> Array:
-            slopes = whole.slopes(matmul(point, design))
-            return matmul(slopes, design.T) + jax.grad(whole.price)(point)
+            gradients = whole.gradients(matmul(point, design))
+            return matmul(gradients, design.T) + jax.grad(whole.penalty_value)(point)
 
         def find(*_: Any) -> tuple[Array, Array]:
             start = _start(spanned, y, origin.y, values[0, 0])
@@ -77,7 +79,7 @@ class Representer(AbstractHoldingEstimator):
 
         def with_derivative(point: Array, settled: Array) -> Array:
             def divide(_: Any, right: Array) -> Array:
-                # Outside the span only the penalty bends the objective.
+                # Outside the span the only curvature is the penalty's.
                 inside = spanned.solve(enter(point), enter(right), jnp.zeros_like(settled))
                 return leave(inside) + (right - leave(enter(right))) / (2 * whole.ridge(point))
 
@@ -94,19 +96,19 @@ class Representer(AbstractHoldingEstimator):
         count, unit = weight.sum(), weights / origin.y_scale[None]
         residual = (matmul(point, design) - y) / origin.y_scale[:, None]
         loss = matmul(residual**2, weight) + ridge * jnp.sum(unit**2, 0)
-        energy = rounding * (matmul(x**2, weight) + count * origin.x**2)
-        blurred = is_blurred(origin, unit, energy, ridge, loss, count)
-        status = jnp.where(blurred, Status.LOW_PRECISION, jnp.int32(Status.SUCCESS))
+        squared_norms = rounding * (matmul(x**2, weight) + count * origin.x**2)
+        limited = is_precision_limited(origin, unit, squared_norms, ridge, loss, count)
+        status = jnp.where(limited, Status.LOW_PRECISION, jnp.int32(Status.SUCCESS))
         solved = (settled > 0) & (ridge >= 0) & jnp.isfinite(point).all()
         status = jnp.where(solved, status, Status.SOLVE_FAILED)
         if not callable(self.penalty):
             status = jnp.where(self.penalty > 0, status, Status.INVALID_PENALTY)
         return readout, jnp.where(suits(self.loss, y), status, Status.INVALID_LABELS)
 
-    def _price(self, squared_norm: Float[Array, ""]) -> Float[Array, ""]:
+    def _penalty_value(self, squared_norm: Float[Array, ""]) -> Float[Array, ""]:
         penalty = self.penalty
-        price = penalty(squared_norm) if callable(penalty) else penalty * squared_norm
-        return jnp.asarray(price, squared_norm.dtype)
+        penalty_value = penalty(squared_norm) if callable(penalty) else penalty * squared_norm
+        return jnp.asarray(penalty_value, squared_norm.dtype)
 
     def _square(self, features: int, outputs: int, rows: int) -> int:
         return (4 + outputs) * min(features, rows) ** 2
@@ -115,8 +117,8 @@ class Representer(AbstractHoldingEstimator):
 def _start(problem: Problem, y: Array, mean: Array, strongest: Array) -> Array:
     """Small weights, as a penalty may have a corner at zero, and the better of two intercepts."""
     design, info = problem.design, jnp.finfo(y.dtype)
-    pull = matmul((y - mean[:, None]) * problem.weight[None], design[1:].T)
-    weights = 1e-3 * pull / (strongest**2 + info.tiny)
+    correlation = matmul((y - mean[:, None]) * problem.weight[None], design[1:].T)
+    weights = 1e-3 * correlation / (strongest**2 + info.tiny)
     a, b = (jnp.concatenate([c[:, None], weights], 1) for c in (mean, jnp.zeros_like(mean)))
     better = problem.value(a, matmul(a, design)) <= problem.value(b, matmul(b, design))
     return jnp.where(better, a, b)

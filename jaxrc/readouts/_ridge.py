@@ -30,7 +30,15 @@ from ._gram import Gram, add_gram, assemble_gram, panels, strong_directions, zer
 from ._kernel import KernelRidge
 from ._qr import RidgeByQR, heavier_first
 from ._rank import Sketch, WithinSpan
-from ._rows import Origin, conclude, find_origin, floor_penalty, fold_rows, is_blurred, sample_rows
+from ._rows import (
+    Origin,
+    conclude,
+    find_origin,
+    floor_penalty,
+    fold_rows,
+    is_precision_limited,
+    sample_rows,
+)
 
 
 class _Frame(NamedTuple):
@@ -131,10 +139,10 @@ class Ridge(AbstractEstimator):
         gram = gram[1 + outputs :, 1:] - count * jnp.outer(means[outputs:], means)
         miss, p_mean, z_mean = jnp.split(means, [outputs, outputs + strong])
         x_mean, y_mean = matmul(V, p_mean) + z_mean, matmul(p_mean, guess) + miss
-        energy = (
+        squared_norms = (
             matmul(V * V, squares[:strong]) + squares[strong:] + count * (origin.x + x_mean) ** 2
         )
-        penalty = floor_penalty(self.penalty, energy)
+        penalty = floor_penalty(self.penalty, squared_norms)
 
         # z has no part along V. Giving that part a typical weight keeps the matrix definite.
         pin = lax.stop_gradient(squares[strong:].mean()) * matmul(V, V.T)
@@ -149,8 +157,10 @@ class Ridge(AbstractEstimator):
         loss = loss - jnp.sum(right * solution, 0)
         excess = _excess_loss(factor, jnp.sqrt(squares), solution, carry.updates)
         trusted = factored & jnp.all(excess <= 4 * jnp.finfo(V.dtype).eps ** 0.5 * loss)
-        blurred = is_blurred(origin, weights, rounding * energy, penalty, loss, count)
-        readout, status = conclude(origin, weights, x_mean, y_mean, self.penalty, blurred)
+        limited = is_precision_limited(
+            origin, weights, rounding * squared_norms, penalty, loss, count
+        )
+        readout, status = conclude(origin, weights, x_mean, y_mean, self.penalty, limited)
         trusted |= status == Status.INVALID_PENALTY
         return readout, jnp.where(trusted, status, Status.SOLVE_FAILED)
 

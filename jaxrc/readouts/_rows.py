@@ -91,20 +91,20 @@ def fold_rows(
     return lax.scan(add_piece, total, size * jnp.arange(pieces))[0]
 
 
-def floor_penalty(penalty: Array, energy: Float[Array, " features"]) -> Float[Array, ""]:
+def floor_penalty(penalty: Array, squared_norms: Float[Array, " features"]) -> Float[Array, ""]:
     """`penalty`, raised to what the features' rounding amounts to. A penalty of zero is then safe.
 
-    `energy` is each feature's sum of squares.
+    `squared_norms` is each feature's sum of squares.
     """
-    info = jnp.finfo(energy.dtype)
-    floor = lax.stop_gradient(info.eps**2 * energy.mean()) + info.tiny**0.5
-    return jnp.where(penalty < floor, floor, penalty).astype(energy.dtype)
+    info = jnp.finfo(squared_norms.dtype)
+    floor = lax.stop_gradient(info.eps**2 * squared_norms.mean()) + info.tiny**0.5
+    return jnp.where(penalty < floor, floor, penalty).astype(squared_norms.dtype)
 
 
-def is_blurred(
+def is_precision_limited(
     origin: Origin,
     weights: Float[Array, "features outputs"],
-    energy: Float[Array, " features"],
+    squared_norms: Float[Array, " features"],
     penalty: Array,
     loss: Float[Array, " outputs"],
     count: Float[Array, ""],
@@ -116,7 +116,7 @@ def is_blurred(
     """
     if weights.dtype == np.float64:
         return jnp.array(False)
-    amplified = matmul(energy, weights**2)
+    amplified = matmul(squared_norms, weights**2)
     direct = count * (4 + (origin.y / origin.y_scale) ** 2 / 4)
     noise = jnp.finfo(weights.dtype).eps ** 2 * (amplified + direct)
     # With fewer rows than features, the residual says nothing of the error on new rows.
@@ -130,12 +130,12 @@ def conclude(
     x_mean: Float[Array, " features"],
     y_mean: Float[Array, " outputs"],
     penalty: Array,
-    blurred: Bool[Array, ""],
+    limited: Bool[Array, ""],
 ) -> tuple[LinearReadout, Int[Array, ""]]:
     """The readout in the user's units and its status, from a solution relative to `origin`."""
     scaled = weights * origin.y_scale[None]
     intercept = origin.y + y_mean * origin.y_scale - matmul(origin.x + x_mean, scaled)
-    status = jnp.where(blurred, Status.LOW_PRECISION, jnp.int32(Status.SUCCESS))
+    status = jnp.where(limited, Status.LOW_PRECISION, jnp.int32(Status.SUCCESS))
     finite = jnp.isfinite(scaled).all() & jnp.isfinite(intercept).all()
     status = jnp.where(finite, status, Status.SOLVE_FAILED)
     status = jnp.where(penalty >= 0, status, Status.INVALID_PENALTY)

@@ -56,24 +56,28 @@ def shrink(
 def _shrink(
     spectrum: Spectrum, y: Array, penalty: Array, radius: Array | None
 ) -> tuple[Array, Array]:
-    pull = spectrum.values * matmul(spectrum.left.T, y)
+    correlation = spectrum.values * matmul(spectrum.left.T, y)
     if radius is not None:
-        penalty = _penalty_for(spectrum, pull, penalty, radius)
-    return matmul(spectrum.right.T, spectrum.gains(penalty) * pull), penalty
+        penalty = _penalty_for(spectrum, correlation, penalty, radius)
+    return matmul(spectrum.right.T, spectrum.gains(penalty) * correlation), penalty
 
 
-def _penalty_for(spectrum: Spectrum, pull: Array, least: Array, radius: Array) -> Array:
+def _penalty_for(spectrum: Spectrum, correlation: Array, least: Array, radius: Array) -> Array:
     """Newton's method on 1 / norm, which is concave in the penalty, so it never overshoots."""
+    import optimistix  # Only those who need it wait for its import.
 
-    def advance(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        penalty, _, count = carry
-        gains = spectrum.gains(penalty)
-        norm = safe_norm(gains * pull)
-        step = (norm / radius - 1) / jnp.sum(gains * (gains * pull / norm) ** 2)
-        return penalty + jnp.where(norm > radius, step, 0), penalty, count + 1
+    def norm(penalty: Array) -> Array:
+        return safe_norm(spectrum.gains(penalty) * correlation)
 
-    start = (least, jnp.full_like(least, -1), jnp.int32(0))
-    return lax.while_loop(lambda c: (c[0] > c[1]) & (c[2] < _MOST_NEWTON_STEPS), advance, start)[0]
+    def excess(penalty: Array, _: None) -> Array:
+        # Where the bound does not bind, the root is the start.
+        return jnp.where(binds, radius / jnp.where(binds, norm(penalty), 1) - 1, penalty - least)
+
+    binds, tolerance = norm(least) > radius, float(jnp.finfo(correlation.dtype).eps) ** 0.75
+    solver = optimistix.Newton(rtol=tolerance, atol=tolerance)
+    return optimistix.root_find(
+        excess, solver, least, options={"lower": least}, max_steps=_MOST_NEWTON_STEPS, throw=False
+    ).value
 
 
 @shrink.defjvp

@@ -17,7 +17,7 @@ from ..core import (
     check_system,
     even_chunks,
     has_fit_hook,
-    most_rows,
+    most_scanned_rows,
     system_dtype,
     traits,
 )
@@ -51,7 +51,7 @@ class Blueprint(NamedTuple):
             rows, own = rows * number if shared else rows, max(outputs // number, 1)
             block = (
                 4
-                * even_chunks(rows, 2 * most_rows(self.features, self.dtype.itemsize))
+                * even_chunks(rows, most_scanned_rows(self.features, self.dtype.itemsize))
                 * self.features
             )
             models = penalties * (3 * outputs * (self.features + outputs) + 4 * self.states)

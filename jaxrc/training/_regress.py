@@ -19,12 +19,13 @@ from ..core import (
     AbstractSystem,
     Chunk,
     Dataset,
-    interleave,
     rollout,
     rounding_gain,
-    run_outputs,
 )
 from ..readouts import AbstractEstimator
+
+# A factorisation this small takes a millisecond or two, and optimising its program 200.
+_SMALL_SUMS = 2**18
 
 
 class Statistics(NamedTuple):
@@ -92,21 +93,25 @@ def accumulate(
     """The statistics of one run."""
     shapes = _features(reservoir, data), data.targets.shape[1], np.dtype(data.targets.dtype)
     empty = _empty(estimator, reservoir, *shapes, key)
-    if not estimator.holds_rows:
-        return rollout(
-            reservoir, data, Partial(add_chunk, estimator), empty, ordered=estimator.ordered
-        )[1]
-    x = data.inputs if reservoir is None else run_outputs(reservoir, data)[1]
-    return _hold(estimator, empty, x, data.targets, data.weight, reservoir is not None)
+    order = {"ordered": estimator.ordered, "whole": estimator.holds_rows}
+    return rollout(reservoir, data, Partial(add_chunk, estimator), empty, **order)[1]
 
 
-@program
 def solve(
     estimator: AbstractEstimator, statistics: Statistics, any_rows: Any = True
 ) -> tuple[Any, Int[Array, ""]]:
     """What `estimator` finishes with, and a status that also covers faults in the rows."""
+    numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(statistics.sums))
+    compiled = _solve_small if estimator.merges and numbers <= _SMALL_SUMS else _solve
+    return compiled(estimator, statistics, any_rows)
+
+
+def solve_readout(estimator: AbstractEstimator, statistics: Statistics, any_rows: Any) -> Any:
     readout, status = estimator.finish(statistics.sums, statistics.rounding)
     return readout, overall_status(status, statistics.finite, any_rows)
+
+
+_solve, _solve_small = program(solve_readout), program(solve_readout, optimization=0)
 
 
 def add_chunk(estimator: AbstractEstimator, statistics: Statistics, chunk: Chunk) -> Statistics:
@@ -139,16 +144,3 @@ def _empty(
     sums = estimator.init(features, outputs, dtype=dtype, key=key)
     rounding = 1.0 if reservoir is None else rounding_gain(reservoir)
     return Statistics(sums, jnp.array(True), jnp.asarray(rounding, dtype))
-
-
-@program
-def _hold(
-    estimator: AbstractEstimator, empty: Statistics, x: Any, y: Any, weight: Any, interleaved: bool
-) -> Statistics:
-    chunk = Chunk(
-        x, jnp.where(weight[:, None] > 0, y, 0), weight, jnp.arange(len(x), dtype=jnp.int32)
-    )
-    # A key draws its minibatches from the rows in this order.
-    return add_chunk(
-        estimator, empty, Chunk(*(interleave(a).T for a in chunk)) if interleaved else chunk
-    )

@@ -23,6 +23,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._devices import AXIS, fetch, replicate, shard
 from .._memory import require_memory
+from .._padding import padded_size
 from ..core import (
     AbstractSystem,
     Chunk,
@@ -32,7 +33,7 @@ from ..core import (
     boundary_gap,
     even_chunks,
     in_chunks,
-    most_rows,
+    most_scanned_rows,
     rounding_gain,
     scan_chunks,
     settle_state,
@@ -56,8 +57,9 @@ class Segments:
         self.mesh, self.key, self.rounding = mesh, key, jnp.asarray(rounding_gain(reservoir))
         data, rows = jax.tree.map(np.asarray, data), len(data.inputs)
         self.reservoir, series = as_one_series(reservoir, data)
-        share, most = -(-rows // mesh.size), most_rows(reservoir.output_size, data.targets.itemsize)
-        size = even_chunks(share, 2 * most)
+        # Sizes come from a ladder, whose steps are small since the devices also run the padding.
+        share = padded_size(-(-rows // mesh.size), per_doubling=4)
+        size = even_chunks(share, most_scanned_rows(reservoir.output_size, data.targets.itemsize))
         blocks = -(-share // size)
 
         # Padding comes last, so that every segment ends where the next one begins.

@@ -52,7 +52,7 @@ def passes(monkeypatch):
 
 
 @pytest.mark.parametrize("leak, expected", [(1.0, [True]), (1e-4, [True, False, True])])
-def test_seams_are_repaired_only_where_the_reservoir_remembers(leak, expected, dtype, passes):
+def test_boundaries_are_repaired_only_where_the_reservoir_remembers(leak, expected, dtype, passes):
     y = Y - [0, 100]
     model = shared_fit(network(leak=leak), U, y, washout=20)
     assert passes == expected and model.status == Status.SUCCESS
@@ -79,11 +79,11 @@ def test_a_failure_on_one_device_is_reported():
         shared_fit(huge, np.vstack([U[:-1], [[-1e300]]]), Y)
 
 
-@pytest.mark.parametrize("cuts, repaired", [([50], False), ([36, 72], False), ([3, 5, 80], True)])
+@pytest.mark.parametrize("cuts, repaired", [([50], False), ([40, 80], False), ([3, 5, 90], True)])
 def test_ragged_series_of_a_users_system_in_many_blocks(cuts, repaired, monkeypatch, passes):
-    # Segments begin at rows 36 and 72. A warm-up that meets the start of a series is exact.
+    # Segments begin at rows 40 and 80. A warm-up that meets the start of a series is exact.
     monkeypatch.setattr(_chunks, "_LONG_CHUNK_BYTES", 0)
-    monkeypatch.setattr(_chunks, "_CHUNK_BYTES", 4 * 6 * 8)
+    monkeypatch.setattr(_chunks, "_CHUNK_BYTES", 6 * 8)
     system = eqx.tree_at(lambda s: s.stiffness, oscillators(2), jnp.array([1e-3, 1.0], float))
     u, y = np.split(U[:100], cuts), np.split(Y[:100], cuts)
     model = shared_fit(system, u, y, washout=1, devices=jax.devices()[::-1])
