@@ -1,5 +1,6 @@
 """Ridge regression by a singular value decomposition, at a given penalty or a given norm."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -8,8 +9,6 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from ..linalg import matmul, safe_norm
-
-_MOST_NEWTON_STEPS = 200
 
 
 class Spectrum(NamedTuple):
@@ -63,21 +62,24 @@ def _shrink(
 
 
 def _penalty_for(spectrum: Spectrum, correlation: Array, least: Array, radius: Array) -> Array:
-    """Newton's method on 1 / norm, which is concave in the penalty, so it never overshoots."""
+    """Bisection on the logarithm of the penalty, in which the norm falls."""
     import optimistix  # Only those who need it wait for its import.
 
     def norm(penalty: Array) -> Array:
         return safe_norm(spectrum.gains(penalty) * correlation)
 
-    def excess(penalty: Array, _: None) -> Array:
-        # Where the bound does not bind, the root is the start.
-        return jnp.where(binds, radius / jnp.where(binds, norm(penalty), 1) - 1, penalty - least)
-
-    binds, tolerance = norm(least) > radius, float(jnp.finfo(correlation.dtype).eps) ** 0.75
-    solver = optimistix.Newton(rtol=tolerance, atol=tolerance)
-    return optimistix.root_find(
-        excess, solver, least, options={"lower": least}, max_steps=_MOST_NEWTON_STEPS, throw=False
-    ).value
+    # No penalty above this binds, and one below `eps³` of it changes no gain that is not rounding.
+    most, eps = safe_norm(correlation) / radius, float(jnp.finfo(correlation.dtype).eps)
+    solver, lower = optimistix.Bisection(rtol=0, atol=0, flip=False), 3 * math.log(eps)
+    found = optimistix.root_find(
+        lambda t, _: radius - norm(most * jnp.exp(t)),
+        solver,
+        jnp.full_like(most, lower / 2),
+        options={"lower": lower, "upper": 0},
+        max_steps=math.ceil(math.log2(-lower / eps)),
+        throw=False,
+    )
+    return jnp.where(norm(least) > radius, jnp.maximum(most * jnp.exp(found.value), least), least)
 
 
 @shrink.defjvp
