@@ -8,11 +8,11 @@ needs.
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .._programs import program
 from ..families import StateAffine
 from ..linalg import compress, matmul, safe_norm
 from ._doubling import Factor, doubled_factors, negligible
@@ -56,7 +56,7 @@ def affine_factors(system: StateAffine) -> tuple[Factor, Factor, Float[Array, ""
     return None
 
 
-@eqx.filter_jit
+@program
 def _sum(system: StateAffine, weights: Float[Array, " terms"]) -> tuple[_Sums, Bool[Array, ""]]:
     A0, others = system.A[0], weights[:, None, None] * system.A[1:]
     size = len(A0)

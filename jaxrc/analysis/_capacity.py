@@ -13,7 +13,6 @@ import numbers
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +21,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size, is_traced
 from .._memory import require_memory
+from .._programs import program
 from .._text import record
 from ..core import (
     AbstractSystem,
@@ -31,7 +31,7 @@ from ..core import (
 )
 from ..families import check_working
 from ..linalg import matmul
-from ._runs import centre, reservoir_of, white_inputs
+from ._runs import reservoir_of, white_inputs
 
 _BLOCKS = 10
 _BATCH = 64
@@ -128,7 +128,7 @@ def _terms(lags: tuple[int, ...], channels: int) -> Int[np.ndarray, "terms degre
     )
 
 
-@eqx.filter_jit
+@program
 def _capacity(
     system: AbstractSystem, lags: tuple[int, ...], steps: int, washout: int, key: PRNGKeyArray
 ) -> Capacity:
@@ -178,9 +178,10 @@ def _basis(features: Float[Array, "steps size"]) -> tuple[Array, Int[Array, ""]]
     """Orthonormal columns for the centred features, with zeros for what is rounding."""
     # In these units each entry's rounding is at most the precision.
     peaks = lax.stop_gradient(jnp.abs(features).max(0, keepdims=True))
-    basis, values, _ = jnp.linalg.svd(
-        centre(features / jnp.where(peaks > 0, peaks, 1)), full_matrices=False
-    )
+    features = features / jnp.where(peaks > 0, peaks, 1)
+    # Subtracting a row first makes a constant column exactly zero.
+    features = features - features[-1:]
+    basis, values, _ = jnp.linalg.svd(features - features.mean(0)[None], full_matrices=False)
     floor = jnp.finfo(features.dtype).eps * values.max(initial=len(features) ** 0.5)
     kept = values > 10 * floor
     return basis * kept[None], kept.sum()

@@ -3,12 +3,12 @@
 import warnings
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._checks import is_traced
+from .._programs import program
 from .._text import record
 from ..core import AbstractSystem, as_built_in, assemble, system_dtype
 from ..families import ESN, LinearSystem, check_working
@@ -78,21 +78,21 @@ def has_echo_state_property(system: AbstractSystem) -> Bool[Array, ""]:
     return proved
 
 
-@eqx.filter_jit
+@program
 def _prove(system: AbstractSystem) -> tuple[Float[Array, ""], Bool[Array, ""]]:
     dtype = system_dtype(system)
     bound = jnp.where(finite_weights(system), jnp.asarray(contraction(system), dtype), jnp.nan)
     return bound, bound < 1 - rounding_margin(dtype)
 
 
-@eqx.filter_jit
+@program
 def _refute(system: AbstractSystem) -> tuple[Float[Array, ""], Bool[Array, ""]]:
     radius = rest_radius(system)
     margin = 0.01 if system.state_size > DENSE_SIZE else jnp.finfo(radius.dtype).eps ** 0.5
     return radius, radius > 1 + margin
 
 
-@eqx.filter_jit
+@program
 def _effective(system: AbstractSystem) -> Float[Array, ""] | None:
     if type(system) is not ESN:
         return None

@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from equinox.internal import unvmap_any
@@ -13,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._checks import is_traced, require_host
 from .._memory import require_memory
 from .._platform import platform
+from .._programs import program
 from .._status import Status
 from ..core import assemble
 from ..families import LinearSystem, StateAffine
@@ -52,7 +51,7 @@ def factorize(system: Exact, name: str = "system") -> Factors:
     return factors
 
 
-@eqx.filter_jit
+@program
 def _conclude(
     system: Exact, reach: Factor, observe: Factor, status: Array, cancellation: Array | float = 0.0
 ) -> Factors:
@@ -101,7 +100,7 @@ def _dense(system: LinearSystem) -> Factors:
     return factors
 
 
-@eqx.filter_jit
+@program
 def _by_doubling(system: LinearSystem) -> tuple[Factors, Float[Array, ""]]:
     A, B, C, _ = system._matrices()
     (reach, observe), converged, cancellation = doubled_factors(A, B.T, C)
@@ -163,7 +162,7 @@ def evenly(system: Exact, factors: Factors) -> Factors:
     return factors
 
 
-@eqx.filter_jit
+@program
 def _evened(system: Exact, factors: Factors, side: str) -> tuple[Exact, Bool[Array, ""]]:
     matrix = getattr(system, side)
     matrix = jnp.eye(len(system.x0), dtype=system.x0.dtype) if matrix is None else as_dense(matrix)
@@ -175,7 +174,7 @@ def _evened(system: Exact, factors: Factors, side: str) -> tuple[Exact, Bool[Arr
     return assemble(type(system), **vars(system) | {side: rows if side == "C" else rows.T}), changed
 
 
-@jax.jit
+@program
 def hankel_values(factors: Factors) -> Float[Array, " states"]:
     """The Hankel singular values, descending, and zero beyond the rank of the factors."""
     rows, size = factors.reach.shape

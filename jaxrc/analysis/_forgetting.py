@@ -3,27 +3,30 @@
 import numbers
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_positive, as_real, as_scalar, as_size, is_traced
 from .._memory import require_memory
+from .._padding import namespace, stop_gradient, to_device
+from .._programs import program
 from .._text import record
 from ..core import (
+    AbstractRecurrence,
     AbstractSystem,
+    Copies,
     State,
     as_inputs,
-    checkpointed_scan,
     settle_state,
-    step_lanes,
 )
 from ..families import check_working
-from ..linalg import for_platform
-from ._runs import flatten
+from ._runs import Probe, in_sequence
+
+# Shifted pasts are copies of the inputs, so only this many of their numbers are held at once.
+_MOST_SHIFTED = 2**24
 
 
 class Forgetting(NamedTuple):
@@ -82,13 +85,27 @@ def echo_state_test(
 
     They count as merged once their distance is at most `tolerance` times the width, twice `scale`,
     that they were drawn from. A pass is evidence for inputs like these, and no proof.
+
+    Examples:
+        >>> import jax, numpy as np, jaxrc
+        >>> reservoir, wave = jaxrc.ESN(1, 20, key=jax.random.key(0)), np.sin(np.arange(300))
+        >>> test = jaxrc.echo_state_test(reservoir, wave)
+        >>> bool(test.passed), test.distances.shape
+        (True, (300,))
     """
     inputs, starts, scale = _check_starts(system, inputs, starts, scale)
     tolerance = as_scalar(
         "tolerance", tolerance, inputs.dtype, lambda t: (t > 0) & (t < 1), "in (0, 1)"
     )
     curves, scale = _from_starts(system, inputs, starts, scale, as_key(key))
-    return _judge(curves.state, scale, tolerance)
+    xp, rows = namespace(curves, scale, tolerance), len(inputs)
+    curve, scale, tolerance = map(xp.asarray, (curves.state, scale, tolerance))
+    with np.errstate(invalid="ignore", over="ignore"):
+        distances = xp.where(xp.isinf(curve), curve, curve / (2 * scale))
+    washout = xp.where(distances <= tolerance, 0, xp.arange(1, rows + 1)).max()
+    return EchoStateTest(
+        *map(to_device, (washout <= rows - max(rows // 10, 1), washout, distances))
+    )
 
 
 def input_forgetting(
@@ -104,7 +121,7 @@ def input_forgetting(
         system: Any system.
         inputs: `(time, input_size)`, the shared present.
         pasts: `(runs, time, input_size)`, each of which drives the system from its initial state;
-            or how many to make, each by turning `inputs` as a ring by a random number of rows.
+            or how many to make, each a circular shift of `inputs` by a random number of rows.
         key: Draws those numbers.
     """
     check_working("system", system)
@@ -116,7 +133,7 @@ def input_forgetting(
                 f"All {len(inputs)} rows of `inputs` are equal, so pasts made from them would be "
                 "too; pass `pasts` of shape (runs, time, input_size)."
             )
-        return _after_turns(system, inputs, runs, as_key(key))
+        return _distances(system, _after_shifts(system, inputs, runs, as_key(key)), inputs, runs)
     given = as_real("pasts", pasts)
     if given.ndim != 3 or len(given) < 2:
         raise ValueError(
@@ -125,7 +142,8 @@ def input_forgetting(
         )
     _as_runs("pasts", len(given), system, inputs)
     each = [as_inputs(system, past, f"pasts[{i}]") for i, past in enumerate(given)]
-    return _after_pasts(system, inputs, jnp.stack(each, -1))
+    states = _after_pasts(system, namespace(each).stack(each, -1))
+    return _distances(system, states, inputs, len(each))
 
 
 def _check_starts(
@@ -147,64 +165,84 @@ def _as_runs(name: str, runs: Any, system: AbstractSystem, inputs: Array) -> int
     return runs
 
 
-@eqx.filter_jit
 def _from_starts(
-    system: AbstractSystem, inputs: Array, starts: int, scale: Array | None, key: PRNGKeyArray
-) -> tuple[Forgetting, Float[Array, ""]]:
-    system = for_platform(system)
+    system: AbstractSystem, inputs: Array, starts: int, scale: Any, key: PRNGKeyArray
+) -> tuple[Forgetting, Float[Any, ""]]:
     if scale is None:
-        start, step = flatten(system, system.init_state(), inputs[0])
-        largest = lambda x, u: (step(x, u)[0], jnp.abs(x).max(initial=1))  # noqa: E731
-        scale = lax.stop_gradient(lax.scan(largest, start, inputs)[1].max())
-    start, unravel = ravel_pytree(settle_state(system, system.init_state(), inputs[0]))
+        scale = stop_gradient(in_sequence(Probe(system, _largest_entry, 1), inputs)[1].max())
+    states = _draw_starts(system, inputs[0], starts, scale, key)
+    return _distances(system, states, inputs, starts), scale
+
+
+def _largest_entry(state: State, u: Array, *_: Any) -> Float[Array, " 1"]:
+    return jnp.abs(ravel_pytree(state)[0].astype(u.dtype)).max(initial=1, keepdims=True)
+
+
+@program
+def _draw_starts(
+    system: AbstractSystem, u: Array, starts: int, scale: Array, key: PRNGKeyArray
+) -> State:
+    start, unravel = ravel_pytree(settle_state(system, system.init_state(), u))
     noise = jax.random.uniform(key, (starts, len(start)), jnp.float32, -1, 1).at[0].set(0)
-    states = (start[None] + scale * noise).astype(start.dtype)
-    return _follow(system, jax.vmap(unravel, out_axes=-1)(states), inputs, starts), scale
+    return jax.vmap(unravel, out_axes=-1)((start[None] + scale * noise).astype(start.dtype))
 
 
-@eqx.filter_jit
-def _after_turns(system: AbstractSystem, inputs: Array, runs: int, key: PRNGKeyArray) -> Forgetting:
-    system, rows = for_platform(system), len(inputs)
-    turns = jax.random.choice(key, rows, (runs,), replace=runs > rows)
-    step = lambda x, row: (step_lanes(system, x, inputs[(row + turns) % rows].T)[0], None)  # noqa: E731
-    states, _ = checkpointed_scan(step, _repeat_start(system, inputs, runs), jnp.arange(rows))
-    return _follow(system, states, inputs, runs)
+def _after_shifts(system: AbstractSystem, inputs: Array, runs: int, key: PRNGKeyArray) -> State:
+    (rows, channels), states = inputs.shape, None
+    shifts, block = _draw_shifts(key, rows, runs), max(_MOST_SHIFTED // (runs * channels), 1)
+    xp = namespace(inputs, shifts)
+    for first in range(0, rows, block):
+        times = xp.arange(first, min(first + block, rows))[:, None] + xp.asarray(shifts)[None]
+        states = _after_pasts(system, xp.asarray(inputs)[times % rows].swapaxes(1, 2), states)
+    return states
 
 
-@eqx.filter_jit
+@program
+def _draw_shifts(key: PRNGKeyArray, rows: int, runs: int) -> Int[Array, " runs"]:
+    return jax.random.choice(key, rows, (runs,), replace=runs > rows)
+
+
 def _after_pasts(
-    system: AbstractSystem, inputs: Array, pasts: Float[Array, "past inputs runs"]
-) -> Forgetting:
-    system, runs = for_platform(system), pasts.shape[-1]
-    step = lambda x, u: (step_lanes(system, x, u)[0], None)  # noqa: E731
-    states, _ = checkpointed_scan(step, _repeat_start(system, inputs, runs), pasts)
-    return _follow(system, states, inputs, runs)
+    system: AbstractSystem, pasts: Float[Any, "time inputs runs"], states: State | None = None
+) -> State:
+    runs = Probe(Copies(system, pasts.shape[-1]), _nothing, 0)
+    return in_sequence(runs, pasts.reshape(len(pasts), -1), states)[0]
 
 
-def _repeat_start(system: AbstractSystem, inputs: Array, runs: int) -> State:
-    start = settle_state(system, system.init_state(), inputs[0])
-    return jax.tree.map(lambda a: jnp.repeat(a[..., None], runs, -1), start)
+def _nothing(_: State, u: Array, *__: Any) -> Float[Array, " 0"]:
+    return u[:0]
 
 
-def _follow(system: AbstractSystem, states: State, inputs: Array, runs: int) -> Forgetting:
+def _distances(system: AbstractSystem, states: State, inputs: Array, runs: int) -> Forgetting:
     """The curves of runs that are held along the last axis of `states`."""
-
-    def width(tree: Any) -> Float[Array, ""]:
-        widths = [jnp.ptp(a, -1).max(initial=0) for a in jax.tree.leaves(tree)]
-        largest = jnp.array(widths, inputs.dtype).max(initial=0)
-        # Runs that have diverged are as far apart as can be.
-        finite = jnp.array([jnp.isfinite(a).all() for a in jax.tree.leaves(tree)], bool).all()
-        return jnp.where(finite, largest, jnp.inf)
-
-    def step(states: State, u: Array) -> tuple[State, Forgetting]:
-        states, outputs = step_lanes(system, states, jnp.repeat(u[:, None], runs, 1))
-        return states, Forgetting(width(states), width(outputs))
-
-    return checkpointed_scan(step, states, inputs)[1]
+    curves = in_sequence(_Diameters(Copies(system, runs)), inputs, states)[1]
+    return Forgetting(to_device(curves[:, 0]), to_device(curves[:, 1]))
 
 
-@jax.jit
-def _judge(curve: Array, scale: Array, tolerance: Array) -> EchoStateTest:
-    distances, rows = jnp.where(jnp.isinf(curve), curve, curve / (2 * scale)), len(curve)
-    washout = jnp.where(distances <= tolerance, 0, jnp.arange(1, rows + 1)).max()
-    return EchoStateTest(washout <= rows - max(rows // 10, 1), washout, distances)
+class _Diameters(AbstractRecurrence):
+    """Copies under one input. The outputs are how far apart their states and outputs are."""
+
+    copies: Copies
+
+    @property
+    def input_size(self) -> int:
+        return self.copies.system.input_size
+
+    @property
+    def output_size(self) -> int:
+        return 2
+
+    def init_state(self) -> State:
+        return self.copies.init_state()
+
+    def step(self, state: State, u: Array) -> tuple[State, Float[Array, " 2"]]:
+        def diameter(tree: Any) -> Float[Array, ""]:
+            leaves = jax.tree.leaves(tree)
+            widths = jnp.array([jnp.ptp(a, -1).max(initial=0) for a in leaves], u.dtype)
+            # Runs that have diverged are as far apart as can be.
+            finite = jnp.array([jnp.isfinite(a).all() for a in leaves], bool).all()
+            return jnp.where(finite, widths.max(initial=0), jnp.inf)
+
+        runs = self.copies.count
+        state, y = self.copies.step(state, jnp.repeat(u, runs))
+        return state, jnp.stack([diameter(state), diameter(y.reshape(len(y) // runs, runs))])

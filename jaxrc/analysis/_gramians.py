@@ -37,7 +37,14 @@ def gramians(
 
 
 def hankel_singular_values(system: AbstractSystem) -> Float[Array, " states"]:
-    """How much each balanced state carries from past inputs to future outputs, descending."""
+    """How much each balanced state carries from past inputs to future outputs, descending.
+
+    Examples:
+        >>> import jaxrc
+        >>> system = jaxrc.LinearSystem([[0.5]], [[1.0]], [[3.0]])
+        >>> round(float(jaxrc.hankel_singular_values(system)[0]), 3)
+        4.0
+    """
     return hankel_values(factorize(as_balanceable(system)))
 
 

@@ -1,12 +1,12 @@
 """A factor of a Gramian from products with A alone: for large operators and for bad bases."""
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._memory import require_memory
+from .._programs import program
 from ..linalg import AbstractOperator, compress
 from ._doubling import Factor
 
@@ -52,7 +52,7 @@ def fixed_factor(
     return rows, vanished & jnp.isfinite(peak).all()
 
 
-@eqx.filter_jit
+@program
 def _advance(
     A: AbstractOperator, block: Array, peak: Float[Array, " states"], steps: int
 ) -> tuple[Factor, Array, Float[Array, " states"], Bool[Array, ""]]:

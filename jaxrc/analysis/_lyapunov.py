@@ -5,29 +5,33 @@ every step measures their growth and keeps them apart. No Jacobian is formed.
 """
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from .._checks import as_real, as_size, as_washout, is_traced
 from .._memory import require_memory
+from .._padding import namespace
+from .._programs import program
 from ..core import (
+    AbstractRecurrence,
     AbstractSystem,
+    ClosedLoop,
+    Dataset,
+    State,
     as_inputs,
     as_loop,
     check_closable,
-    checkpointed_scan,
-    drive,
+    run_outputs,
     system_dtype,
 )
 from ..families import Model, check_working
-from ..linalg import for_platform, safe_norm
-from ._runs import Vector, fixed_noise, flatten
+from ..linalg import safe_norm
+from ._runs import Vector, fixed_noise, flatten, in_sequence
 
 
 def lyapunov_spectrum(
@@ -52,6 +56,12 @@ def lyapunov_spectrum(
             Where the state determines that output, those beyond `state_size` are minus infinity.
         known: `(steps, input_size - output_size)`, as in `forecast`. It is not perturbed.
         washout: The first steps, which are not counted. `None` is a tenth of `steps`.
+
+    Examples:
+        >>> import jaxrc
+        >>> halving = jaxrc.LinearSystem([[0.0]], [[1.0]], [[0.5]])
+        >>> round(float(jaxrc.lyapunov_spectrum(halving, [1.0], 50, count=1)[0]), 3)
+        -0.693
     """
     check_working("model", model)
     driven = " For a system that is driven, use `conditional_lyapunov_spectrum`."
@@ -59,7 +69,15 @@ def lyapunov_spectrum(
     steps, size = as_size("steps", steps), model.state_size + model.output_size
     count = _as_count(count, size, steps, system_dtype(model))
     history, known = as_loop(model, history, steps, known)
-    exponents = _closed(model, history, known, count, _as_washout(washout, steps, "`steps`"))
+    washout = _as_washout(washout, steps, "`steps`")
+    state, outputs = run_outputs(model, Dataset(history))
+    units = np.ones(size, history.dtype)
+    if isinstance(model, Model):
+        # The exponents do not depend on the outputs' units, but their rounding would.
+        xp = namespace(model.scaling)
+        fed_back = xp.asarray(model.scaling.scale, history.dtype)[: model.output_size]
+        units = xp.concatenate([units[: model.state_size], fed_back])
+    exponents = _exponents(ClosedLoop(model), (state, outputs[-1]), units, known, count, washout)
     return _reported(exponents, "The closed loop of `model`")
 
 
@@ -76,6 +94,12 @@ def conditional_lyapunov_spectrum(
         inputs: `(time, input_size)`, which drive it from its initial state.
         count: How many exponents, up to `state_size`.
         washout: The first rows, which are not counted. `None` is a tenth of them.
+
+    Examples:
+        >>> import jax, numpy as np, jaxrc
+        >>> reservoir, wave = jaxrc.ESN(1, 20, key=jax.random.key(0)), np.sin(np.arange(300))
+        >>> bool(jaxrc.conditional_lyapunov_spectrum(reservoir, wave, count=3)[0] < 0)
+        True
     """
     check_working("system", system)
     inputs = as_inputs(system, inputs)
@@ -83,7 +107,9 @@ def conditional_lyapunov_spectrum(
     washout = _as_washout(washout, len(inputs), "rows of `inputs`")
     if not system.state_size:
         return jnp.full(1, -jnp.inf, inputs.dtype)
-    return _reported(_driven(system, inputs, count, washout), "The run of `system`")
+    units = np.ones(system.state_size, inputs.dtype)
+    exponents = _exponents(system, None, units, inputs, count, washout)
+    return _reported(exponents, "The run of `system`")
 
 
 def kaplan_yorke_dimension(exponents: Any) -> Float[Array, ""]:
@@ -114,7 +140,7 @@ def kaplan_yorke_dimension(exponents: Any) -> Float[Array, ""]:
     return _dimension(values)
 
 
-@jax.jit
+@program
 def _dimension(exponents: Float[Array, " count"]) -> Float[Array, ""]:
     exponents = -jnp.sort(-exponents)
     whole = jnp.cumsum(exponents) >= 0
@@ -140,7 +166,7 @@ def _as_count(count: Any, most: int, steps: int, dtype: Any) -> int:
 
 
 def _reported(exponents: Array, what: str) -> Array:
-    if not is_traced(exponents) and jnp.isnan(exponents).any():
+    if not is_traced(exponents) and np.isnan(exponents).any():
         warnings.warn(
             f"{what} diverged, or met a step without a finite derivative, so its Lyapunov "
             "exponents are NaN.",
@@ -149,52 +175,83 @@ def _reported(exponents: Array, what: str) -> Array:
     return exponents
 
 
-@eqx.filter_jit
-def _closed(model: AbstractSystem, history: Array, known: Array, count: int, washout: int) -> Array:
-    state, outputs = drive(model, model.init_state(), history)
-    x, step = flatten(for_platform(model), state, history[0])
-    # The exponents do not depend on the outputs' units, but their rounding would.
-    unit = model.scaling.scale[: model.output_size] if isinstance(model, Model) else 1
-
-    def loop(both: Vector, u: Array) -> Vector:
-        after, y = step(both[: len(x)], jnp.concatenate([both[len(x) :] * unit, u]))
-        return jnp.concatenate([after, y / unit])
-
-    return _exponents(loop, jnp.concatenate([x, outputs[-1] / unit]), known, count, washout)
-
-
-@eqx.filter_jit
-def _driven(system: AbstractSystem, inputs: Array, count: int, washout: int) -> Array:
-    start, step = flatten(for_platform(system), system.init_state(), inputs[0])
-    return _exponents(lambda x, u: step(x, u)[0], start, inputs, count, washout)
-
-
 def _exponents(
-    step: Callable[[Vector, Array], Vector], start: Vector, inputs: Array, count: int, washout: int
+    system: AbstractRecurrence,
+    state: State | None,
+    units: Float[Any, " states"],
+    inputs: Float[Any, "time inputs"],
+    count: int,
+    washout: int,
 ) -> Float[Array, " count"]:
-    def advance(carry: tuple[Array, Array, Array], u: Array) -> tuple[Any, Array]:
-        x, frame, _ = carry
-        push = lambda tangent: jax.jvp(lambda x: step(x, u), (x,), (tangent,))  # noqa: E731
-        x, pushed = jax.vmap(push, 1, (None, 1))(frame)
-        frame, triangle = _qr_keeping_zeros(pushed)
+    start = _start(system, state, inputs[0], count)
+    (*_, triangle), growth = in_sequence(_TangentDynamics(system, units, start[1]), inputs, start)
+    xp = namespace(growth)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # NumPy sums a column term by term, which float32 could not bear.
+        means = xp.log(xp.asarray(growth[washout:], float if xp is np else None)).mean(0)
+    return _without_rounding(means.astype(growth.dtype), triangle)
+
+
+_Tangents = tuple[Vector, Float[Array, "states count"], Float[Array, "count count"]]
+
+
+@program
+def _start(system: AbstractRecurrence, state: State | None, u: Array, count: int) -> _Tangents:
+    x = flatten(system, system.init_state() if state is None else state, u)[0]
+    return x, *jnp.linalg.qr(fixed_noise((len(x), count), x.dtype))
+
+
+class _TangentDynamics(AbstractRecurrence):
+    """Its state is that of `system`, an orthonormal frame of tangents, and the last R factor.
+
+    Its outputs are the factors by which the tangents grew in the step.
+    """
+
+    system: AbstractRecurrence
+    units: Vector
+    """The unit of each state, in which the frame is orthonormal."""
+    first_frame: Float[Array, "states count"]
+
+    @property
+    def input_size(self) -> int:
+        return self.system.input_size
+
+    @property
+    def output_size(self) -> int:
+        return self.first_frame.shape[1]
+
+    def init_state(self) -> _Tangents:
+        u = jnp.zeros(self.input_size, self.first_frame.dtype)
+        return _start(self.system, None, u, self.output_size)
+
+    def step(self, state: _Tangents, u: Array) -> tuple[_Tangents, Float[Array, " count"]]:
+        step, units = flatten(self.system, self.system.init_state(), u)[1], self.units[:, None]
+
+        def advance(tangent: Vector) -> tuple[Vector, Vector]:
+            return jax.jvp(lambda x: step(x, u)[0], (state[0],), (tangent,))
+
+        x, tangents = jax.vmap(advance, 1, (None, 1))(state[1] * units)
+        frame, triangle = _qr_keeping_zeros(tangents / units)
         growth = jnp.abs(jnp.diagonal(triangle))
         # A volume that has collapsed takes all larger ones with it. Their directions start afresh.
         lost = jnp.cumsum(growth == 0) > 0
-        return (x, jnp.where(lost[None], fresh, frame), triangle), jnp.where(lost, 0, growth)
+        frame = jnp.where(lost[None], self.first_frame, frame)
+        return (x, frame, triangle), jnp.where(lost, 0, growth)
 
-    fresh, triangle = jnp.linalg.qr(fixed_noise((len(start), count), start.dtype))
-    (_, _, triangle), growth = checkpointed_scan(advance, (start, fresh, triangle), inputs)
-    exponents = jnp.log(growth[washout:]).mean(0)
+
+@program
+def _without_rounding(exponents: Float[Array, " count"], triangle: Array) -> Float[Array, " count"]:
+    """The exponents in order, with minus infinity for those that measure only rounding."""
     # Where the step has no full rank, such as on the closed loop's copy of its output, the growth
     # is rounding. One step can be singular by chance, so the mean must be tiny as well.
-    triangle, eps = lax.stop_gradient(triangle), jnp.finfo(start.dtype).eps
+    triangle, eps = lax.stop_gradient(triangle), jnp.finfo(triangle.dtype).eps
     finite = jnp.isfinite(triangle).all()
     values = jnp.linalg.svdvals(jnp.where(finite, triangle, 0))
     scale = safe_norm(values)
-    wiped = (values <= 10 * eps * scale) & (exponents < jnp.log(eps**0.5 * scale))
+    singular = (values <= 10 * eps * scale) & (exponents < jnp.log(eps**0.5 * scale))
     # States in very different units make a step look singular too, but their exponents stay alike.
-    wiped &= exponents < exponents.max() + jnp.log(eps**0.25)
-    return jnp.where(finite, -jnp.sort(-jnp.where(wiped, -jnp.inf, exponents)), jnp.nan)
+    singular &= exponents < exponents.max() + jnp.log(eps**0.25)
+    return jnp.where(finite, -jnp.sort(-jnp.where(singular, -jnp.inf, exponents)), jnp.nan)
 
 
 def _qr_keeping_zeros(columns: Float[Array, "states count"]) -> tuple[Array, Array]:

@@ -7,11 +7,22 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_key, as_size
 from .._memory import require_memory
-from ..core import AbstractSystem, as_built_in, has_fit_hook, system_dtype
+from .._padding import namespace, to_device
+from .._programs import program
+from ..core import (
+    AbstractSystem,
+    AbstractWrapper,
+    State,
+    Traits,
+    as_built_in,
+    has_fit_hook,
+    system_dtype,
+    traits,
+)
 from ..families import LinearSystem, check_working
 from ..readouts import AbstractEstimator
 from ..training import fit
-from ._runs import Viewed, reservoir_of, white_inputs
+from ._runs import reservoir_of, white_inputs
 from ._subspaces import reachable_part
 
 
@@ -45,7 +56,7 @@ def memory_curve(
         64 * lags * reservoir.input_size**2, f"A memory curve of {lags:,} lags", "lower `lags`"
     )
     part = reachable_part("memory_curve", reservoir)
-    return jnp.asarray(_exact_curve(part.A, part.B, lags), reservoir.D.dtype)
+    return to_device(_exact_curve(part.A, part.B, lags), reservoir.D.dtype)
 
 
 def memory_capacity(
@@ -60,6 +71,11 @@ def memory_capacity(
 
     For a `LinearSystem` that is the dimension of the reachable subspace, with a warning if rounding
     leaves it in doubt. For others `lags=None` is twice the state's size, from 20 to 1,000.
+
+    Examples:
+        >>> import jaxrc
+        >>> float(jaxrc.memory_capacity(jaxrc.DelayLine(1, 8).as_linear()))
+        8.0
     """
     reservoir = _reservoir(system)
     if lags is None and type(reservoir) is LinearSystem:
@@ -113,11 +129,28 @@ def _estimate(
     )
     inputs, drawn, _ = white_inputs(reservoir, split + steps, key)
     rows = np.arange(len(inputs))[:, None] - np.arange(lags)
-    past = inputs[:, drawn][rows].reshape(len(inputs), -1)
-    # The system is measured as it runs, without the way of training that it may bring.
-    reservoir = Viewed(reservoir, states=False) if has_fit_hook(reservoir) else reservoir
-    model = fit(
-        reservoir, inputs[:split], past[:split], readout=readout, washout=washout, standardize=False
-    )
-    lost = jnp.mean((model(inputs) - past)[split:] ** 2, 0) / past[split:].var(0)
+    xp = namespace(reservoir, inputs)
+    past = xp.asarray(inputs)[:, drawn][rows].reshape(len(inputs), -1)
+    reservoir = _WithoutFitHook(reservoir) if has_fit_hook(reservoir) else reservoir
+    inputs, options = xp.asarray(inputs), {"washout": washout, "standardize": False}
+    model = fit(reservoir, inputs[:split], past[:split], readout=readout, **options)
+    recalled = model(inputs)
+    return _shares(namespace(recalled).asarray(recalled)[split:], past[split:], lags)
+
+
+@program
+def _shares(recalled: Array, past: Array, lags: int) -> Float[Array, " lags"]:
+    lost = jnp.mean((recalled - past) ** 2, 0) / past.var(0)
     return jnp.maximum(1 - lost, 0).reshape(lags, -1).sum(1)
+
+
+class _WithoutFitHook(AbstractWrapper):
+    """`system` as it runs, without the way of training that it brings."""
+
+    system: AbstractSystem
+
+    def step(self, state: State, u: Array) -> tuple[State, Array]:
+        return self.system.step(state, u)
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(step_lanes=traits(self.system).step_lanes)

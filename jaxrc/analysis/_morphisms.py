@@ -3,25 +3,25 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from .._checks import as_weights
+from .._padding import to_device
 from .._text import record
 from ..core import (
     AbstractSystem,
     State,
     as_inputs,
     check_inputs,
-    settle_state,
     system_dtype,
 )
 from ..families import check_working
 from ..linalg import matmul
+from ._runs import Probe, in_sequence
 
 
 class Residuals(NamedTuple):
@@ -41,6 +41,14 @@ def morphism_residuals(
     From each state x of that run, `a` takes a step and `b` takes one from f(x). `.state` compares
     f of the first result with the second, and `.output` the two outputs. The systems may be of any
     kind. `f` is a function, such as a reduction's `project`, or a matrix that acts on flat states.
+    `inputs` is `(time, input_size)`.
+
+    Examples:
+        >>> import jaxrc
+        >>> a = jaxrc.LinearSystem([[0.5]], [[1.0]], [[2.0]])
+        >>> b = jaxrc.LinearSystem([[0.5]], [[2.0]], [[1.0]])
+        >>> [float(gap) for gap in jaxrc.morphism_residuals([[2.0]], a, b, [1.0, -1.0, 0.5])]
+        [0.0, 0.0]
     """
     check_working("a", a)
     check_working("b", b)
@@ -54,12 +62,13 @@ def morphism_residuals(
             raise ValueError(
                 f"`f` has shape {matrix.shape}, expected ({b.state_size}, {a.state_size})."
             )
-        f = jax.tree_util.Partial(_apply, matrix, b.init_state())
+        f = Partial(_apply, matrix, b.init_state())
     image = jax.eval_shape(lambda: f(a.init_state()))
     given, expected = jax.tree.map(jnp.shape, (image, b.init_state()))
     if given != expected:
         raise ValueError(f"`f` gives a state of shape {given}, expected {expected}, that of `b`.")
-    return _residuals(f, a, b, inputs)
+    gaps = in_sequence(Probe(a, Partial(_residuals, f, b), 2), inputs)[1]
+    return Residuals(*map(to_device, gaps.max(0)))
 
 
 def check_channels(a: AbstractSystem, b: AbstractSystem) -> None:
@@ -76,14 +85,11 @@ def _apply(matrix: Array, like: State, x: State) -> State:
     return unravel(matmul(matrix, ravel_pytree(x)[0]).astype(flat.dtype))
 
 
-@eqx.filter_jit
-def _residuals(f: Any, a: AbstractSystem, b: AbstractSystem, inputs: Array) -> Residuals:
-    def step(x: State, u: Array) -> tuple[State, tuple[Array, Array]]:
-        (after, y), (image, other) = a.step(x, u), b.step(f(x), u)
-        return after, (_distance(f(after), image), _distance(y, other))
-
-    _, gaps = lax.scan(step, settle_state(a, a.init_state(), inputs[0]), inputs)
-    return Residuals(*map(jnp.max, gaps))
+def _residuals(
+    f: Any, b: AbstractSystem, x: State, u: Array, after: State, y: Array
+) -> Float[Array, " 2"]:
+    image, other = b.step(f(x), u)
+    return jnp.stack([_distance(f(after), image), _distance(y, other)])
 
 
 def _distance(x: State, y: State) -> Float[Array, ""]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +11,8 @@ from jaxtyping import Array, Float
 
 from .._checks import as_scalar, as_size, is_traced, require_host
 from .._memory import require_memory
+from .._padding import namespace, to_device
+from .._programs import program
 from .._status import Status
 from ..core import AbstractSystem
 from ..families import LinearSystem, assemble_linear
@@ -27,22 +28,22 @@ _MOST_ENTRIES = 2**25
 
 
 def h2_norm(system: AbstractSystem) -> Float[Array, ""]:
-    """The root of the impulse response's energy: the output's RMS under unit white noise."""
+    """The H₂ norm, which is the 2-norm of the impulse response: the RMS under unit white noise."""
     linear = as_linear(system)
     factors = factorize(linear)
     return factors.or_nan(_h2(linear, factors.reach))
 
 
-@eqx.filter_jit
+@program
 def _h2(system: LinearSystem, reach: Array) -> Float[Array, ""]:
-    first, later = respond(system, 1)[0], reach.T
+    first, later, C = system.D, reach.T, wrap(system.C)
     if system.reads == "current":
-        later = wrap(system.A).mv(later)
-    return safe_norm(jnp.concatenate([first[0], wrap(system.C).mv(later)], 1))
+        first, later = first + C.mv(as_dense(system.B)), wrap(system.A).mv(later)
+    return safe_norm(jnp.concatenate([first, C.mv(later)], 1))
 
 
 def peak_norm(system: AbstractSystem) -> Float[Array, ""]:
-    """The H∞ norm: the largest gain at any frequency, which bounds the gain in energy.
+    """The H∞ norm: the largest gain at any frequency, which is the induced l2 gain.
 
     `peak_norm(a - b)` is the error that `balanced_truncation` bounds. The frequency is found on the
     host, also under a transformation.
@@ -52,7 +53,7 @@ def peak_norm(system: AbstractSystem) -> Float[Array, ""]:
     return jnp.where(status == Status.SUCCESS, _peak(linear), jnp.nan)
 
 
-@eqx.filter_jit
+@program
 def _peak(system: LinearSystem) -> Float[Array, ""]:
     # At a maximum the frequency's own motion adds nothing to the derivative.
     matrices = lax.stop_gradient(system._reading_previous()._matrices())
@@ -78,7 +79,7 @@ def l1_norm(system: AbstractSystem, *, start: int = 0) -> Float[Array, ""]:
         "lower `start`",
     )
     sums, rest = _sum(linear, start, lambda sums, rest: rest <= 1e-9 * sums[start:].sum(0).max())
-    return sums[start:].sum(0).max() + rest
+    return to_device(sums[start:].sum(0).max(), linear.D.dtype) + rest
 
 
 def washout_length(system: AbstractSystem, tolerance: Any = 1e-6) -> int:
@@ -86,12 +87,17 @@ def washout_length(system: AbstractSystem, tolerance: Any = 1e-6) -> int:
 
     The past is the endless series of inputs that could have come before the first row. For a
     model, it is measured from the training mean.
+
+    Examples:
+        >>> import jaxrc
+        >>> jaxrc.washout_length(jaxrc.LinearSystem([[0.5]], [[1.0]], [[1.0]]), 1e-3)
+        10
     """
     linear = as_linear(system)
     require_host("washout_length", "`l1_norm` with `start`", linear, tolerance, jnp.zeros(1))
     as_scalar("tolerance", tolerance, linear.D.dtype, lambda x: x > 0, "finite and positive")
     sums, rest = _sum(linear, 0, lambda _, rest: rest <= 1e-6 * tolerance)
-    tails = np.cumsum(np.asarray(sums, np.float64)[::-1], 0)[::-1].max(1) + float(rest)
+    tails = np.cumsum(sums[::-1], 0)[::-1].max(1) + float(rest)
     if not tails[-1] <= tolerance:
         raise ValueError(f"`system` remembers over {len(sums):,} steps; raise `tolerance`.")
     return int(np.sum(tails[1:] > tolerance))
@@ -99,7 +105,7 @@ def washout_length(system: AbstractSystem, tolerance: Any = 1e-6) -> int:
 
 def _sum(
     system: LinearSystem, start: int, enough: Callable[[Array, Array], Any]
-) -> tuple[Float[Array, "length outputs"], Float[Array, ""]]:
+) -> tuple[Float[Any, "length outputs"], Float[Array, ""]]:
     """Each step's absolute response, summed over inputs, and a bound on the sum of all later ones.
 
     For any decay d above the spectral radius, Σ|C Aᵏ x| ≤ ‖L x‖ / √(1 - d²) by Cauchy-Schwarz,
@@ -115,13 +121,17 @@ def _sum(
     while True:
         response, last = respond(system, length)
         rest = safe_norm(matmul(factors.observe, last), 0).sum() / jnp.sqrt(1 - decay**2)
-        sums = jnp.abs(response).sum(2)
+        sums = (
+            namespace(response)
+            .asarray(abs(response))
+            .sum(2, dtype=None if is_traced(response) else np.float64)
+        )
         if is_traced(sums, rest) or response.size > _MOST_ENTRIES or enough(sums, rest):
             return sums, jnp.where(status == Status.SUCCESS, factors.or_nan(rest), jnp.nan)
         length *= 4
 
 
-@eqx.filter_jit
+@program
 def _soundness(system: LinearSystem) -> Array:
     status = jnp.where(is_stable(system.A), Status.SUCCESS, Status.UNSTABLE)
     return jnp.where(finite_weights(system), status, Status.NONFINITE_WEIGHTS)

@@ -11,12 +11,12 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..core import (
+    AbstractRecurrence,
     AbstractSystem,
-    AbstractWrapper,
+    Dataset,
     State,
-    Traits,
+    run_outputs,
     settle_state,
-    step_lanes,
     system_dtype,
     traits,
 )
@@ -25,27 +25,30 @@ from ..families import Model
 Vector = Float[Array, " states"]
 
 
-class Viewed(AbstractWrapper):
-    """`system` less its way of training. With `states`, its output is its state as one vector."""
+class Probe(AbstractRecurrence):
+    """`system`, whose output is `measure(state, u, next state, y)`."""
 
-    system: AbstractSystem
-    states: bool = eqx.field(static=True)
+    system: AbstractRecurrence
+    measure: Callable[[State, Array, State, Array], Array]
+    output_size: int = eqx.field(static=True)  # pyright: ignore[reportIncompatibleMethodOverride]
 
     @property
-    def output_size(self) -> int:
-        return self.system.state_size if self.states else self.system.output_size
+    def input_size(self) -> int:
+        return self.system.input_size
+
+    def init_state(self) -> State:
+        return self.system.init_state()
 
     def step(self, state: State, u: Float[Array, " inputs"]) -> tuple[State, Array]:
-        return self._show(*self.system.step(state, u))
+        after, y = self.system.step(state, u)
+        return after, self.measure(state, u, after, y)
 
-    def _traits(self) -> Traits:
-        lanes = lambda x, u: self._show(*step_lanes(self.system, x, u))  # noqa: E731
-        return super()._traits()._replace(step_lanes=lanes)
 
-    def _show(self, state: State, y: Array) -> tuple[State, Array]:
-        if self.states:
-            y = jnp.concatenate([a.reshape(-1, *y.shape[1:]) for a in jax.tree.leaves(state)])
-        return state, y
+def in_sequence(
+    system: AbstractRecurrence, inputs: Float[Any, "time inputs"], state: State | None = None
+) -> tuple[State, Float[Any, "time outputs"]]:
+    """A run without lanes, which need a system that forgets. One program serves every length."""
+    return run_outputs(system, Dataset(inputs), state=state, cut=False)
 
 
 def reservoir_of(system: AbstractSystem) -> AbstractSystem:
@@ -54,7 +57,7 @@ def reservoir_of(system: AbstractSystem) -> AbstractSystem:
 
 
 def flatten(
-    system: AbstractSystem, state: State, u: Float[Array, " inputs"]
+    system: AbstractRecurrence, state: State, u: Float[Array, " inputs"]
 ) -> tuple[Vector, Callable[[Vector, Array], tuple[Vector, Float[Array, " outputs"]]]]:
     """`state` as one vector of the precision of `u`, and the step that acts on such vectors."""
     start, unravel = ravel_pytree(settle_state(system, state, u))
@@ -85,9 +88,3 @@ def white_inputs(
     inputs = jax.random.uniform(key, shape, system_dtype(system), -bound, bound)
     drawn = np.delete(np.arange(system.input_size), traits(system).raw_channels)
     return hold_raw_channels(system, inputs), drawn, bound
-
-
-def centre(rows: Float[Array, "time columns"]) -> Float[Array, "time columns"]:
-    """`rows` less their mean. A constant column becomes exactly zero."""
-    rows = rows - rows[-1:]
-    return rows - rows.mean(0, keepdims=True)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from .._checks import as_dtype, is_traced
+from .._programs import program
 from .._status import Status
 from ..core import AbstractSystem
 from ..families import StateAffine
@@ -55,7 +56,7 @@ def rounding_margin(dtype: Any) -> float:
     return 2.0 ** (5 - most_doublings(dtype))
 
 
-@eqx.filter_jit
+@program
 def radius_of(A: Matrix) -> Float[Array, ""]:
     """The spectral radius, by the best method for the matrix."""
     if (known := wrap(A)._known_radius()) is not None:

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +12,7 @@ from jaxtyping import Array, Float
 
 from .._checks import as_real, require_host
 from .._memory import require_memory
+from .._programs import program
 from ..core import AbstractSystem, check_system, normal_form
 from ..families import ESN, BarronReservoir, LinearSystem, Model
 
@@ -127,7 +127,7 @@ def _is_linear(network: AbstractSystem) -> bool:
     return isinstance(form, LinearSystem)
 
 
-@eqx.filter_jit
+@program
 def _linearise(network: AbstractSystem) -> tuple[Array, Array, Array]:
     start, unravel = ravel_pytree(network.init_state())
     zero = jnp.zeros(network.input_size, start.dtype)

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_positive, as_scalar, as_size
 from .._memory import require_memory
+from .._programs import program
 from ..core import AbstractSystem, Traits, as_step_input, assemble
 from ..linalg import as_uniform, multiply, per_row
 
@@ -106,7 +106,7 @@ class Functional(AbstractSystem):
         return Traits(stack_shape=self.weights.shape[:-1], step_lanes=lambda x, u: self.step(x, u))
 
 
-@eqx.filter_jit
+@program
 def _draw(key: PRNGKeyArray, inputs: int, components: int, dtype: np.dtype) -> tuple[Array, ...]:
     """Scaled so that neither more inputs nor more components make the outputs larger."""
     uniform = as_uniform(jax.random.bits(key, (components, 2 * inputs + 3), jnp.uint32))

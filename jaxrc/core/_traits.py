@@ -54,7 +54,8 @@ class Traits(NamedTuple):
 
 def traits(system: Any) -> Traits:
     """The record of `system`."""
-    cls = type(system)
+    if not hasattr(cls := type(system), "_traits"):
+        return Traits()
     # Equinox would make a pytree of the bound method, which costs more than the record.
     record = cls._traits(system)
     if _inherits_unchanged(cls):

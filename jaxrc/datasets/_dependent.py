@@ -2,12 +2,12 @@
 
 import math
 
-import jax.numpy as jnp
 import scipy
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_size
+from .._padding import to_device
 from ._host import as_fraction, as_length, generator
 
 
@@ -43,4 +43,4 @@ def weakly_dependent(
     while span < length and decay**span > 0:
         g[span:] += decay**span * g[:-span]
         span *= 2
-    return jnp.asarray(scipy.special.erf(g / math.sqrt(2)), dtype)
+    return to_device(scipy.special.erf(g / math.sqrt(2)), dtype)

@@ -39,7 +39,7 @@ def rossler(
         start = as_start(initial, key, 3, 1, 1, working)
         parameters = as_parameters(working, dt=h, a=a, b=b, c=c)
         series = orbit(_rossler, start, parameters, length, substeps, skipped)
-    return deliver("rossler", series, dtype)
+    return deliver("rossler", series, length, dtype)
 
 
 def lorenz96(
@@ -68,7 +68,7 @@ def lorenz96(
         parameters = as_parameters(working, dt=h, forcing=forcing)
         start = as_start(initial, key, sites, parameters[1], 1, working)
         series = orbit(_lorenz96, start, parameters, length, substeps, skipped)
-    return deliver("lorenz96", series, dtype)
+    return deliver("lorenz96", series, length, dtype)
 
 
 def _rossler(point: Array, h: Array, a: Array, b: Array, c: Array) -> Array:

@@ -58,7 +58,7 @@ def kuramoto_sivashinsky(
         factors = tuple(jnp.asarray(a, modes.dtype) for a in _factors(domain, grid, h))
         spectra = orbit(_step, modes, factors, length, substeps, skipped)
         series = jnp.fft.irfft(spectra)[:, :: grid // points]
-    return deliver("kuramoto_sivashinsky", series, dtype)
+    return deliver("kuramoto_sivashinsky", series, length, dtype)
 
 
 def _factors(domain: float, grid: int, h: float) -> tuple[np.ndarray, ...]:

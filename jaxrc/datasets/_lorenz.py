@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from .._checks import as_dtype, as_real
+from .._padding import to_device
 from ._host import as_length, as_positive_float, generator
 
 _MAX_STEP = 0.002
@@ -49,7 +49,7 @@ def lorenz(
             )
     x, y, z = start.tolist()
     samples = islice(_samples(x, y, z, dt), skipped, None)
-    return jnp.asarray(np.fromiter(samples, np.dtype((float, 3)), length), dtype)
+    return to_device(np.fromiter(samples, np.dtype((float, 3)), length), dtype)
 
 
 def _samples(x: float, y: float, z: float, dt: float) -> Iterator[Point]:

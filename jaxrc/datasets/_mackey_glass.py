@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype
 from .._memory import require_memory
+from .._padding import to_device
 from ._host import as_length, as_positive_float, generator
 
 _MAX_STEP = 0.1
@@ -44,7 +44,7 @@ def mackey_glass(
     else:
         start, skipped = as_positive_float("initial", initial), 0
     series = np.fromiter(islice(_samples(start, tau, dt), skipped, None), float, length)
-    return jnp.asarray(series[:, None], dtype)
+    return to_device(series[:, None], dtype)
 
 
 def _samples(x: float, tau: float, dt: float) -> Iterator[float]:

@@ -34,7 +34,7 @@ def henon(
     with precise(a, b, initial, key) as working:
         start, skipped = as_start(initial, key, 2, 0, 0.1, working), _TRANSIENT * (initial is None)
         series = orbit(_henon, start, as_parameters(working, a=a, b=b), length, 1, skipped)
-    return deliver("henon", series, dtype)
+    return deliver("henon", series, length, dtype)
 
 
 def logistic(
@@ -58,7 +58,7 @@ def logistic(
         start = as_start(initial, key, 1, 0.3, 0.15, working)
         skipped = _TRANSIENT * (initial is None)
         series = orbit(_logistic, start, as_parameters(working, r=r), length, 1, skipped)
-    return deliver("logistic", series, dtype)
+    return deliver("logistic", series, length, dtype)
 
 
 def _henon(point: Array, a: Array, b: Array) -> Array:

@@ -2,12 +2,12 @@
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_size
+from .._padding import to_device
 from ._host import as_length, generator
 
 # (a, b, c, d) of the recurrence. The first set has no fixed point much beyond order 10.
@@ -53,4 +53,4 @@ def narma(
         else:
             t += 1
     inputs, targets = np.array([u, y])[:, order:, None]
-    return jnp.asarray(inputs, dtype), jnp.asarray(targets, dtype)
+    return to_device(inputs, dtype), to_device(targets, dtype)

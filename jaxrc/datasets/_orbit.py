@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_scalar, as_weights, is_traced
+from .._padding import padded_size, to_device
 
 Step = Callable[..., Array]
 
@@ -53,28 +54,39 @@ def subdivide(dt: float, longest: float) -> tuple[int, float]:
     return count, dt / count
 
 
-@functools.partial(jax.jit, static_argnames=("step", "length", "substeps", "skipped"))
 def orbit(
     step: Step, start: Array, parameters: Any, length: int, substeps: int, skipped: int
 ) -> Array:
-    """`start` after `skipped` calls of `step(x, *parameters)`, and after every `substeps` more."""
+    """`start` after `skipped` calls of `step(x, *parameters)`, and after every `substeps` more.
 
+    A direct call gives at least `length` rows, so that nearby lengths share a program.
+    """
+    rows = length if is_traced(start, parameters) else padded_size(length, 32, per_doubling=4)
+    return _orbit(step, start, parameters, rows, substeps, skipped)
+
+
+# Not `program`: other compiler options may round otherwise, and chaos would show it.
+@functools.partial(jax.jit, static_argnames=("step", "length", "substeps", "skipped"))
+def _orbit(
+    step: Step, start: Array, parameters: Any, length: int, substeps: int, skipped: int
+) -> Array:
     def advance(x: Array, count: int) -> Array:
         return lax.fori_loop(0, count, lambda _, x: step(x, *parameters), x)
 
-    return lax.scan(lambda x, _: (advance(x, substeps), x), advance(start, skipped), length=length)[
-        1
-    ]
+    first = advance(start, skipped)
+    return lax.scan(lambda x, _: (advance(x, substeps), x), first, length=length)[1]
 
 
-def deliver(name: str, series: Array, dtype: np.dtype) -> Float[Array, "time channels"]:
-    """`series` in `dtype`, unless it has run off."""
+def deliver(
+    name: str, series: Array, length: int, dtype: np.dtype
+) -> Float[Array, "time channels"]:
+    """The first `length` rows of `series` in `dtype`, unless they have diverged."""
     if is_traced(series):
-        return series.astype(dtype)
-    values = np.asarray(series)
+        return series[:length].astype(dtype)
+    values = np.asarray(series)[:length]
     if not (np.abs(values) <= np.finfo(dtype).max).all():
         raise ValueError(
             f"The orbit of `{name}` runs off to infinity with these parameters and this start; "
             "move them towards the defaults."
         )
-    return jnp.asarray(values, dtype)
+    return to_device(values, dtype)

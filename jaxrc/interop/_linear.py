@@ -109,7 +109,14 @@ def to_control(system: Any, *, dt: Any = True, constant_input: bool = False) -> 
 
 
 def to_scipy(system: Any, *, dt: Any = True, constant_input: bool = False) -> Any:
-    """The `scipy.signal.dlti`, in state space, with the same outputs. See `to_control`."""
+    """The `scipy.signal.dlti`, in state space, with the same outputs. See `to_control`.
+
+    Examples:
+        >>> import jaxrc
+        >>> system = jaxrc.LinearSystem([[0.5]], [[1.0]], [[2.0]], reads="previous")
+        >>> jaxrc.interop.to_scipy(system).poles.tolist()
+        [0.5]
+    """
     return scipy.signal.dlti(*_exported("to_scipy", system, constant_input), dt=_as_dt(dt))
 
 
