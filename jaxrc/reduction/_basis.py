@@ -4,19 +4,28 @@ import functools
 from typing import NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._memory import require_memory
-from ..core import AbstractSystem, LinearReadout, State, deviation, settle_state
+from .._padding import to_device
+from ..core import (
+    AbstractRecurrence,
+    AbstractSystem,
+    LinearReadout,
+    State,
+    deviation,
+    run_outputs,
+)
 from ..families import ESN, ProjectedSystem
-from ._balance import DIVERGED, Balancing, balance, sample_run
+from ._balance import DIVERGED, balance
+from ._data import ReductionData
+from ._padded import pad_candidate
 from ._result import Coordinates
-from ._rows import Rows, outputs_of
+from ._sampling import preceding, sample_run
 
 # In standard deviations: how far sampled states may move for the sake of the initial state.
-_LARGEST_TILT = 0.25
+_LARGEST_CORRECTION = 0.25
 
 
 class Frame(NamedTuple):
@@ -25,10 +34,12 @@ class Frame(NamedTuple):
     encoder: Float[np.ndarray, "state kept"]
     decoder: Float[np.ndarray, "state kept"]
     values: Float[np.ndarray, " kept"]
-    path: Float[np.ndarray, "rows+1 kept"]
-    """The sampled states in these coordinates."""
+    before: Float[np.ndarray, "samples kept"]
+    """The state that each sampled row reads, in these coordinates."""
+    after: Float[np.ndarray, "samples kept"]
+    """The state that it leaves."""
     start: Float[np.ndarray, " kept"]
-    tilt: Float[np.ndarray, "state kept"]
+    correction: Float[np.ndarray, "state kept"]
     """What the encoder needs added to project the original's initial state onto `start`."""
 
 
@@ -42,56 +53,64 @@ class Basis:
         self,
         reservoir: AbstractSystem,
         readout: AbstractSystem | None,
-        rows: Rows,
+        data: ReductionData,
         current: bool,
         key: PRNGKeyArray,
     ) -> None:
-        inputs = rows.series[0][: rows.split]
+        sampled = data.sampled
         # Each output counts in its own standard deviations, as it does in the NRMSE.
-        spread = jnp.asarray(deviation(rows.targets[rows.training]), inputs.dtype)
-        self._like, states, balancing = _sample(
-            reservoir, readout, inputs, spread, rows.washout, current, key
-        )
+        spread = deviation(data.targets[data.training]).astype(sampled.inputs.dtype)
+        observed = _Observed(reservoir, readout, to_device(spread), current)
+        self._like, states, adjoints = sample_run(observed, sampled, key)
+        used = np.flatnonzero(sampled.used)
+        balancing = balance(states[used + 1], adjoints[used], min(len(used), states.shape[1]))
         if not balancing.finite:
             raise ValueError(DIVERGED)
-        self.reservoir, self.dtype, self.values = reservoir, states.dtype, balancing.values
-        self.inputs = np.asarray(inputs, np.float64)[rows.washout :]
+        self.reservoir, self.dtype = reservoir, states.dtype
+        self.values = to_device(balancing.values)
+        self.inputs = sampled.inputs[used].astype(np.float64)
+        self.positions = sampled.positions[used]
+        """Of each sampled row in its series."""
         self.mean = np.asarray(balancing.mean, np.float64)
-        offsets = np.asarray(states, np.float64) - self.mean
-        self._first, self._offsets = offsets[0], offsets[rows.washout :]
+        self._sampled, self._read = sampled, preceding(sampled)[used]
+        visited, self._ends = np.unique([self._read, used + 1], return_inverse=True)
+        self._first, self._offsets = states[0] - self.mean, states[visited] - self.mean
         self._encoder = np.asarray(balancing.encoder, np.float64)
         self._decoder = np.asarray(balancing.decoder, np.float64)
         self.order = int(self._encoder.any(axis=0).sum())
-        self._rows, self._reading = rows, np.zeros((len(self.mean), 0))
+        self._reading = np.zeros((len(self.mean), 0))
         if current and isinstance(readout, LinearReadout):
-            self._reading = np.asarray(readout.weights, np.float64) / np.asarray(spread)
+            self._reading = np.asarray(readout.weights, np.float64) / spread
 
     @property
     def outputs(self) -> int:
         """How many outputs there are, if they are linear in the state, and otherwise zero."""
         return self._reading.shape[1]
 
-    def output_path(self) -> tuple[Float[np.ndarray, "rows+1 outputs"], np.ndarray]:
-        """Those outputs, centred and scaled, for the sampled states and for the initial one."""
-        return self._offsets @ self._reading, self._first @ self._reading
+    def output_path(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Those outputs, centred and scaled: before and after each sampled row, and at first."""
+        before, after = (self._offsets @ self._reading)[self._ends]
+        return before, after, self._first @ self._reading
 
-    def run(self, network: ESN) -> Float[np.ndarray, "rows states"]:
+    def run(self, network: ESN) -> Float[np.ndarray, "samples states"]:
         """The states in which another network meets the sampled inputs."""
-        states = np.vstack([network.init_state(), outputs_of(network, self._rows.series[0])])
-        return states[self._rows.washout : self._rows.split].astype(np.float64)
+        padded = pad_candidate(network, self.reservoir)
+        after = run_outputs(padded, self._sampled, cut=False)[1][:, : network.output_size]
+        return np.vstack([network.init_state(), after])[self._read].astype(np.float64)
 
     def frame(self, kept: int) -> Frame:
         """The first `kept` coordinates."""
         live = min(kept, self.order)
         values = np.pad(np.asarray(self.values, np.float64)[:live], (0, kept - live))
-        deviation, dead = np.sqrt(values[:live]), ((0, 0), (0, kept - live))
-        encoder = np.pad(self._encoder[:, :live] / deviation, dead)
-        decoder = np.pad(self._decoder[:, :live] * deviation, dead)
+        spread, dead = np.sqrt(values[:live]), ((0, 0), (0, kept - live))
+        encoder = np.pad(self._encoder[:, :live] / spread, dead)
+        decoder = np.pad(self._decoder[:, :live] * spread, dead)
         path = self._offsets @ encoder
-        tilt = self._tilt(encoder, decoder, path)
-        return Frame(encoder, decoder, values, path, self._first @ (encoder + tilt), tilt)
+        correction, (before, after) = self._correction(encoder, decoder, path), path[self._ends]
+        start = self._first @ (encoder + correction)
+        return Frame(encoder, decoder, values, before, after, start, correction)
 
-    def _tilt(self, encoder: np.ndarray, decoder: np.ndarray, path: np.ndarray) -> np.ndarray:
+    def _correction(self, encoder: np.ndarray, decoder: np.ndarray, path: np.ndarray) -> np.ndarray:
         """A change to the encoder that brings a remote initial state in among the sampled ones.
 
         A reservoir's initial state can lie thousands of standard deviations from the states that
@@ -102,15 +121,15 @@ class Basis:
         start, unchanged = self._first @ encoder, np.zeros_like(encoder)
         if np.abs(start).max(initial=0) <= np.abs(path).max(initial=0):
             return unchanged
-        detector = self._remoteness - encoder @ (decoder.T @ self._remoteness)
+        detector = self._discriminant - encoder @ (decoder.T @ self._discriminant)
         response, shift = detector @ self._first, path[0] - start
-        leak = np.std(self._offsets @ detector) * np.abs(shift).max()
-        return (
-            np.outer(detector / response, shift) if leak < _LARGEST_TILT * response else unchanged
-        )
+        moved = np.std(self._offsets @ detector) * np.abs(shift).max()
+        if not moved < _LARGEST_CORRECTION * response:
+            return unchanged
+        return np.outer(detector / response, shift)
 
     @functools.cached_property
-    def _remoteness(self) -> np.ndarray:
+    def _discriminant(self) -> np.ndarray:
         """The linear function that best tells the initial state from the sampled ones."""
         require_memory(
             16 * len(self.mean) ** 2,
@@ -124,7 +143,7 @@ class Basis:
     def on_device(self, *arrays: np.ndarray) -> tuple[Array, ...]:
         """`arrays` in the reservoir's precision."""
         with np.errstate(over="ignore"):
-            return tuple(jnp.asarray(np.ascontiguousarray(a, self.dtype)) for a in arrays)
+            return tuple(to_device(np.ascontiguousarray(a, self.dtype)) for a in arrays)
 
     def projected(self, kept: int) -> ProjectedSystem:
         """The reservoir on its first `kept` coordinates."""
@@ -135,7 +154,7 @@ class Basis:
     def coordinates(self, kept: int, with_outputs: bool = False) -> Coordinates:
         """The maps between the reservoir's states and `kept` others, which may end in outputs."""
         frame = self.frame(kept - with_outputs * self.outputs)
-        encoder, decoder = frame.encoder + frame.tilt, frame.decoder
+        encoder, decoder = frame.encoder + frame.correction, frame.decoder
         if with_outputs:
             encoder = np.hstack([encoder, self._reading])
             decoder = np.pad(decoder, ((0, 0), (0, self.outputs)))
@@ -145,23 +164,27 @@ class Basis:
         return Coordinates(maps[0], maps[1], maps[2], self._like)
 
 
-@eqx.filter_jit
-def _sample(
-    reservoir: AbstractSystem,
-    readout: AbstractSystem | None,
-    inputs: Array,
-    spread: Array,
-    washout: int,
-    current: bool,
-    key: PRNGKeyArray,
-) -> tuple[State, Array, Balancing]:
-    def step(state: State, u: Array) -> tuple[State, Array]:
-        after, y = reservoir.step(state, u)
-        # Reading the state that a step receives makes its direct path to the output count too.
-        y = state if current else y
-        return after, (y if readout is None else readout.step((), y)[1]) / spread
+class _Observed(AbstractRecurrence):
+    """A reservoir and its readout, whose outputs are divided by `spread`."""
 
-    start = settle_state(reservoir, reservoir.init_state(), inputs[0])
-    states, adjoints = sample_run(step, start, inputs, key)
-    kept = min(len(inputs) - washout, states.shape[1])
-    return start, states, balance(states[washout + 1 :], adjoints[washout:], kept)
+    reservoir: AbstractSystem
+    readout: AbstractSystem | None
+    spread: Float[Array, " outputs"]
+    current: bool = eqx.field(static=True)
+
+    @property
+    def input_size(self) -> int:
+        return self.reservoir.input_size
+
+    @property
+    def output_size(self) -> int:
+        return len(self.spread)
+
+    def init_state(self) -> State:
+        return self.reservoir.init_state()
+
+    def step(self, state: State, u: Array) -> tuple[State, Array]:
+        after, y = self.reservoir.step(state, u)
+        # Reading the state that a step receives makes its direct path to the output count too.
+        y = state if self.current else y
+        return after, (y if self.readout is None else self.readout.step((), y)[1]) / self.spread

@@ -1,6 +1,5 @@
 """Exact reduction: the canonical form, and its balanced truncations."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._checks import USE_FLOAT64, as_scalar, as_size, is_traced, require_host
+from .._checks import USE_FLOAT64, as_scalar, as_size, is_traced, require_host, warn
+from .._programs import program
 from .._status import Status, has_failed
 from ..analysis import (
     Exact,
@@ -36,8 +36,8 @@ class Balanced(NamedTuple):
 
     system: AbstractSystem
     view: Exact
-    encoder: Float[Array, "states kept"]
-    decoder: Float[Array, "states kept"]
+    encoder: Float[Any, "states kept"]
+    decoder: Float[Any, "states kept"]
     values: Float[Array, " states"]
     floor: Float[Array, ""]
     status: Int[Array, ""]
@@ -48,7 +48,7 @@ class Balanced(NamedTuple):
         return int(np.sum(np.asarray(self.values) > np.asarray(self.floor)))
 
 
-def canonicalize(system: AbstractSystem, *, tolerance: Any = None) -> Reduction:
+def canonicalize(system: AbstractSystem, *, tolerance: ArrayLike | None = None) -> Reduction:
     """The smallest system with the same outputs: reachable states, less the unobservable ones.
 
     It runs on the host, since it finds a size. Channels count alike, whatever their units.
@@ -58,6 +58,12 @@ def canonicalize(system: AbstractSystem, *, tolerance: Any = None) -> Reduction:
             A `DelayLine`, `DiagonalReservoir` or `SigSAS` is first written as one of the two.
         tolerance: Also drop the states whose Hankel value is at most this share of the largest.
             `None` drops only those below rounding.
+
+    Examples:
+        >>> import numpy as np, jaxrc
+        >>> unread = jaxrc.LinearSystem(np.diag([0.5, 0.2]), [[1.0], [1.0]], [[1.0, 0.0]])
+        >>> jaxrc.canonicalize(unread).model.state_size
+        1
     """
     require_host("canonicalize", "`balanced_truncation`", system, tolerance, jnp.zeros(1))
     if tolerance is not None:
@@ -67,7 +73,10 @@ def canonicalize(system: AbstractSystem, *, tolerance: Any = None) -> Reduction:
     factors = evenly(view, own) if tolerance is None else own
     balanced = Balanced(system, view, *_balance(factors, len(factors.reach)))
     values = np.asarray(balanced.values)
-    order = min(balanced.order, int(np.sum(values > float(tolerance or 0) * values.max(initial=0))))
+    order = min(
+        balanced.order,
+        int(np.sum(values > float(np.asarray(tolerance or 0)) * values.max(initial=0))),
+    )
     reduction, live = truncate(balanced, order)
     if live < order:
         reduction, _ = truncate(balanced, int(live))
@@ -96,6 +105,13 @@ def balanced_truncation(system: AbstractSystem, order: int) -> Reduction:
     Returns:
         A `Reduction`. A direct call raises if `system` is unstable or not finite. Under a
         transformation it cannot: `status` names the fault and the result holds NaN.
+
+    Examples:
+        >>> import numpy as np, jaxrc
+        >>> system = jaxrc.LinearSystem(np.diag([0.9, 0.2]), [[1.0], [0.1]], [[1.0, 0.1]])
+        >>> reduction = jaxrc.balanced_truncation(system, 1)
+        >>> bool(jaxrc.peak_norm(system - reduction.model) <= 1.001 * reduction.bound < 0.05)
+        True
     """
     system = exact_form(system)
     view, order = as_balanceable(system, affine=False), as_size("order", order, 0)
@@ -115,7 +131,7 @@ def balance_fully(system: AbstractSystem, name: str = "system") -> Balanced:
     return Balanced(system, view, *_balance(factors, len(factors.reach)))
 
 
-@eqx.filter_jit
+@program
 def _balance(factors: Factors, kept: int) -> tuple[Array, Array, Array, Array, Array]:
     reach, observe, floor, status = factors
     rows, size = reach.shape
@@ -125,7 +141,7 @@ def _balance(factors: Factors, kept: int) -> tuple[Array, Array, Array, Array, A
     return encoder, decoder, jnp.pad(values, (0, size - rows)), floor, status
 
 
-@eqx.filter_jit
+@program
 def truncate(balanced: Balanced, order: int) -> tuple[Reduction, Int[Array, ""]]:
     """The reduction to `order` states, and how many of those are not zeros."""
     system, view, encoder, decoder, values, floor, fault = balanced
@@ -135,7 +151,7 @@ def truncate(balanced: Balanced, order: int) -> tuple[Reduction, Int[Array, ""]]
     live = _stable_order(lax.stop_gradient(restricted_transition(view, encoder, decoder)), resolved)
 
     status = jnp.where(_is_tied(values, floor, order), Status.TIED_VALUES, Status.SUCCESS)
-    status = jnp.where(_is_blurred(values, floor), Status.LOW_PRECISION, status)
+    status = jnp.where(_is_precision_limited(values, floor), Status.LOW_PRECISION, status)
     status = jnp.where(fault == Status.SUCCESS, status, fault)
     if isinstance(system, Model):
         inherited = (status == Status.SUCCESS) & (system.status == Status.LOW_PRECISION)
@@ -145,17 +161,17 @@ def truncate(balanced: Balanced, order: int) -> tuple[Reduction, Int[Array, ""]]
     else:
         model_status = status
 
-    spoil = jnp.where(fault == Status.SUCCESS, 0, jnp.nan).astype(values.dtype)
+    fault_nan = jnp.where(fault == Status.SUCCESS, 0, jnp.nan).astype(values.dtype)
     kept = jnp.arange(len(values)) < live
-    encoder, decoder = (jnp.where(kept[None, :order], b, 0) + spoil for b in (encoder, decoder))
-    bound = 2 * jnp.sum(jnp.where(kept, 0, values)) + spoil
+    encoder, decoder = (jnp.where(kept[None, :order], b, 0) + fault_nan for b in (encoder, decoder))
+    bound = 2 * jnp.sum(jnp.where(kept, 0, values)) + fault_nan
     model = restrict(system, encoder, decoder, model_status.astype(jnp.int32))
     reservoir: Any = system.reservoir if isinstance(system, Model) else system
     rest = reservoir._rest()
     reduction = Reduction(
         model,
         status.astype(jnp.int32),
-        values + spoil,
+        values + fault_nan,
         None,
         None,
         bound if isinstance(view, LinearSystem) else None,
@@ -206,25 +222,23 @@ def _differentiated(x: Float[Array, ""]) -> Float[Array, ""]:
 _differentiated.defjvp(lambda x, _: (jnp.ones_like(x[0]), jnp.zeros_like(x[0])))
 
 
-def _is_blurred(values: Array, floor: Array) -> Bool[Array, ""]:
+def _is_precision_limited(values: Array, floor: Array) -> Bool[Array, ""]:
     """Whether a value under the floor is both clearly more than rounding and of some importance."""
     lost = jnp.where(values <= floor, values, 0).max(initial=0)
     return (lost > floor / 10) & (lost > _UNIMPORTANT * values.max(initial=0))
 
 
 def warn_of(reduction: Reduction, order: int) -> None:
-    """Warn the caller's caller of a status that leaves a working model."""
+    """Warn of a status that leaves a working model."""
     if int(reduction.status) == Status.TIED_VALUES:
-        warnings.warn(
+        warn(
             f"Hankel values {order} and {order + 1} are equal, so this truncation is one of many, "
-            "and has no derivative. Choose an order at a gap.",
-            stacklevel=3,
+            "and has no derivative. Choose an order at a gap."
         )
     elif int(reduction.status) == Status.LOW_PRECISION:
         single = reduction.singular_values.dtype == np.float32  # pyright: ignore
-        warnings.warn(
+        warn(
             "Rounding hides states that matter, since the outputs are a small difference of large "
             "states; see `.singular_values`. Raise the penalty of the fit"
-            + (f", or {USE_FLOAT64}." if single else "."),
-            stacklevel=3,
+            + (f", or {USE_FLOAT64}." if single else ".")
         )

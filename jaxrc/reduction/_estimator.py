@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from ..core import AbstractSystem, LinearReadout
 from ..families import Model, Parallel, VolterraKernel
 from ..readouts import AbstractEstimator, Ridge, RidgeCV, as_estimator, as_loss
-from ._trial import Trial
+from ._validator import Validator
 
 _FOLDS = 5
 
@@ -27,7 +25,7 @@ def choose_estimator(
             # Its penalty is on the kernel's norm, and would be far stronger on the kernel's values.
             return Ridge(0)
         # A model's own outputs are already shrunk, and a strong penalty would shrink them again.
-        return Ridge(min(penalty, Ridge().penalty) if imitating else penalty)
+        return Ridge(min(penalty, float(Ridge().penalty)) if imitating else penalty)
     readout = as_estimator(readout)
     if not isinstance(model, Model):
         raise ValueError(
@@ -42,21 +40,21 @@ def choose_estimator(
     return readout
 
 
-def settle_penalty(trial: Trial, reservoir: AbstractSystem) -> Trial:
-    """`trial` with a penalty cross-validated on the training rows, if it has none.
+def settle_penalty(validator: Validator, reservoir: AbstractSystem) -> Validator:
+    """`validator` with a penalty cross-validated on the training rows, if it has none.
 
     Readouts learnt step by step record a penalty of zero, though stopping early restrained them.
     """
-    ridge = trial.estimator
-    if not isinstance(ridge, Ridge) or ridge.penalty > 0 or trial.rows.training.sum() < 2 * _FOLDS:
-        return trial
+    ridge, rows = validator.estimator, validator.data.training.sum()
+    if not isinstance(ridge, Ridge) or float(ridge.penalty) > 0 or rows < 2 * _FOLDS:
+        return validator
     chooser = RidgeCV([0, *np.logspace(-14, 4, 19)], folds=_FOLDS)
-    penalty = _penalty(trial._replace(estimator=chooser, forecasts=None).examine(reservoir)[1])
-    return trial if penalty is None else trial._replace(estimator=Ridge(penalty))
+    penalty = _penalty(validator._replace(estimator=chooser, horizon=None).examine(reservoir)[1])
+    return validator if penalty is None else validator._replace(estimator=Ridge(penalty))
 
 
-def _penalty(readout: AbstractSystem | None) -> Float[Array, ""] | None:
+def _penalty(readout: AbstractSystem | None) -> float | None:
     """That of a linear readout, or the median of those of a `Parallel`'s groups."""
     if isinstance(readout, Parallel) and isinstance(readout.local, LinearReadout):
-        return jnp.median(readout.local.penalty)
-    return readout.penalty if isinstance(readout, LinearReadout) else None
+        return float(np.median(np.asarray(readout.local.penalty)))
+    return float(readout.penalty) if isinstance(readout, LinearReadout) else None

@@ -2,36 +2,49 @@
 
 import functools
 
+import numpy as np
+
 from ..families import Model
 from ._canonical import Balanced, truncate
-from ._goal import Goal
+from ._goal import Goal, candidate_bar
+from ._padded import padded_states
 from ._result import Choice
 from ._search import smallest
-from ._trial import Trial
+from ._validator import Validator
 
 
 def choose_truncation(
-    balanced: Balanced, trial: Trial, goal: Goal, states: int | None
+    balanced: Balanced, validator: Validator, goal: Goal, states: int | None
 ) -> Choice | None:
     """The truncation to `states`, or else the smallest that passes. `None` if none is smaller."""
     model = balanced.system
+    if not model.state_size:
+        return None
 
-    @functools.cache
-    def attempt(order: int) -> Choice:
-        reduction, _ = truncate(balanced, order)
-        small, readout, judge = reduction.model, None, trial
+    def truncation(order: int, size: int) -> Choice:
+        """The truncation to `order` states, followed by zeros up to `size`, not yet scored."""
+        kept = np.arange(balanced.encoder.shape[1]) < order
+        encoder, decoder = (np.where(kept, a, 0) for a in (balanced.encoder, balanced.decoder))
+        reduction, _ = truncate(balanced._replace(encoder=encoder, decoder=decoder), size)
+        small, readout = reduction.model, None
         if isinstance(small, Model):
             small, readout = small.reservoir, small.readout
-            judge = trial._replace(readout=readout, features=model.state_size + model.input_size)
         assert reduction._coordinates is not None
-        error = judge.examine(small)[0].error
-        bound = reduction.bound if trial.estimator is None else None
-        return Choice(small, readout, f"{order} states", error, reduction._coordinates, bound)
+        bound = reduction.bound if validator.estimator is None else None
+        return Choice(small, readout, f"{order} states", np.nan, reduction._coordinates, bound)
+
+    @functools.cache
+    def error(order: int) -> float:
+        padded = truncation(order, states or padded_states(order, model))
+        found = validator._replace(readout=padded.readout).examine(padded.reservoir)[0].error
+        show(padded.size, found)
+        return found
 
     def passes(order: int) -> bool:
-        return goal.allows(attempt(order).error)
+        return goal.allows(error(order))
 
-    if states is None:
-        most = min(balanced.order, model.state_size - 1)
-        states = 0 if balanced.order == 0 and passes(0) else smallest(passes, 8, most, 0)
-    return None if states is None or not model.state_size else attempt(states)
+    with candidate_bar(goal) as show:
+        order, most = states, min(balanced.order, model.state_size - 1)
+        if order is None:
+            order = 0 if balanced.order == 0 and passes(0) else smallest(passes, 8, most, 0)
+        return None if order is None else truncation(order, order)._replace(error=error(order))

@@ -1,10 +1,15 @@
 """What a reduction must reach, in numbers and in words."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+from .._checks import warn
+from .._padding import to_device
+from .._progress import progress
 
 
 class Score(NamedTuple):
@@ -60,4 +65,37 @@ class Goal(NamedTuple):
             fields = dict(
                 error=1 - kept / whole, baseline=0, valid_time=kept, baseline_valid_time=whole
             )
-        return {name: jnp.asarray(value, dtype) for name, value in fields.items()}
+        return {name: to_device(value, dtype) for name, value in fields.items()}
+
+
+def check_baseline(baseline: Score, horizon: int | None) -> None:
+    """Raise or warn if the original's score cannot show a loss."""
+    if not np.isfinite(baseline.error):
+        raise ValueError("`model` has no finite error on these inputs: it diverges on them.")
+    if horizon is None:
+        return
+    if baseline.error == 0:
+        raise ValueError(
+            "No forecast of `model` in the validation rows is valid for even one step, so "
+            "there is no valid time to keep. Errors count in the targets' spread over "
+            f"`horizon`, which is {horizon}: raise it, or leave it out."
+        )
+    capped = int(np.sum(-baseline.by_stretch == horizon))
+    if 4 * capped > len(baseline.by_stretch):
+        warn(
+            f"{capped} of the original's {len(baseline.by_stretch)} forecasts are still valid "
+            f"at the `horizon` of {horizon} steps, so a loss of valid time beyond that "
+            "goes unseen. Raise `horizon` if later steps matter."
+        )
+
+
+@contextlib.contextmanager
+def candidate_bar(goal: Goal) -> Iterator[Callable[[str, float], None]]:
+    """A progress bar, and the function that tells it a candidate's size and error."""
+    with progress(None, "Reducing", "candidates") as bar:
+
+        def show(size: str, error: float) -> None:
+            bar.set_postfix_str(f"{size}: {goal.describe(error)}", refresh=False)
+            bar.update()
+
+        yield show

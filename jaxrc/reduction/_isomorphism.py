@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from .._checks import as_scalar, as_weights, is_traced, require_host
+from .._programs import program
 from ..analysis import as_linear, check_channels, evenly, factorize, hankel_values
-from ..core import AbstractSystem, assemble, check_system, system_dtype
+from ..core import AbstractSystem, as_built_in, assemble, check_system, system_dtype
 from ..families import LinearSystem, Model, ProjectedSystem, StateAffine, assemble_linear
 from ..linalg import matmul
 
@@ -36,7 +36,7 @@ def isomorphism(
     if tolerance is None:
         tolerance = max(np.finfo(system.D.dtype).eps for system in (first, second)) ** 0.5
     tolerance = float(as_scalar("tolerance", tolerance, "float32", lambda x: x > 0, "positive"))
-    blur = 0.0
+    rounding = 0.0
     for name, system in (("a", first), ("b", second)):
         factors = evenly(system, factorize(system, name))
         values = np.asarray(hankel_values(factors))
@@ -47,7 +47,7 @@ def isomorphism(
                 "reachable and observable, so there is no single isomorphism. "
                 f"Pass canonicalize({name}).model."
             )
-        blur = max(blur, float(factors.floor) / values.min(initial=np.inf))
+        rounding = max(rounding, float(factors.floor) / values.min(initial=np.inf))
     size = first.state_size
     if size != second.state_size:
         raise ValueError(
@@ -72,7 +72,7 @@ def isomorphism(
     units = np.linalg.norm(pairs, axis=0)
     spans = (np.linalg.qr(half)[0] for half in np.split(pairs / units, 2, axis=1))
     angle = scipy.linalg.subspace_angles(*spans).max()
-    if angle > max(tolerance, min(1e3 * blur, 0.1)):
+    if angle > max(tolerance, min(1e3 * rounding, 0.1)):
         raise ValueError(
             "`a` and `b` realize different filters: their outputs are close, but no linear map "
             f"carries the states of one onto the other's, by an angle of {angle:.2g}."
@@ -109,7 +109,7 @@ def _at_rest(system: AbstractSystem) -> Array:
     return system.step(system.init_state(), jnp.zeros(system.input_size, system_dtype(system)))[1]
 
 
-def change_basis(system: AbstractSystem, T: Any) -> AbstractSystem:
+def change_basis(system: AbstractSystem, T: ArrayLike) -> AbstractSystem:
     """The system with the same outputs whose state is T x, for an invertible T.
 
     Linear and state-affine systems and models keep their kind. Any other is wrapped, with a flat
@@ -119,13 +119,13 @@ def change_basis(system: AbstractSystem, T: Any) -> AbstractSystem:
     size, T = system.state_size, as_weights("T", T, system_dtype(system))
     if T.shape != (size, size):
         raise ValueError(f"`T` has shape {T.shape}, expected ({size}, {size}).")
-    changed, invertible = _change(system, T)
+    changed, invertible = _change(as_built_in(system), T)
     if not is_traced(invertible) and not invertible:
         raise ValueError(f"`T` is singular in {T.dtype}, expected an invertible matrix.")
     return changed
 
 
-@eqx.filter_jit
+@program
 def _change(system: AbstractSystem, T: Array) -> tuple[AbstractSystem, Array]:
     rows = jnp.abs(T).max(1, keepdims=True, initial=0)
     inverse = jnp.linalg.inv(T / rows) / rows.T

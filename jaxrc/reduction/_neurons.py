@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..families import ESN, assemble_esn
+from ..families import ESN, assemble_esn, esn_update
 from ..linalg import Dense, as_dense
 from ._basis import Basis, Frame
 from ._output_layer import OutputRegression
@@ -62,7 +62,7 @@ class NetworkBuilder:
         frame = basis.frame(kept := states - basis.outputs)
         whole, extra = self._whole_layer(frame), neurons // 4
         core = next(self._layers(frame, neurons - extra, jitter))
-        path, first = basis.output_path()
+        before, after, first = basis.output_path()
 
         def join(free: Matrix, outer: Matrix, offset: np.ndarray) -> ESN:
             inner = np.insert(np.hstack([core.inner, free]), [kept] * basis.outputs, 0, axis=0)
@@ -70,7 +70,7 @@ class NetworkBuilder:
             layer = _Layer(inner, outer, np.concatenate([core.offset, offset]))
             return self._assemble(frame._replace(start=np.concatenate([frame.start, first])), layer)
 
-        # At its final size the network is compiled once, for this run and for its trial.
+        # At its final size the network is compiled once, for this run and for its validation.
         free = whole.inner[:, :extra]
         silent = np.zeros((neurons, basis.outputs))
         run = basis.run(network := join(free, silent, silent[0]))[:, :kept]
@@ -78,8 +78,8 @@ class NetworkBuilder:
             return network
         leak, features = float(network.leak), _features(run, basis.inputs)
         penalty = max(8 * float(np.finfo(basis.dtype).eps) ** 2, _OUTPUT_PENALTY)
-        updates = _updates(path, np.arange(len(run)), leak)
-        regression = OutputRegression(network.activation, leak, features, updates, penalty)
+        updates, starts = _updates(before, after, leak), np.diff(basis.positions, prepend=-2) != 1
+        regression = OutputRegression(network.activation, leak, features, updates, penalty, starts)
         if extra:
             order = [*range(features.shape[1] - 1, kept - 1, -1), *range(kept)]
             free = regression.choose(core.inner, whole.inner, extra)
@@ -100,37 +100,45 @@ class NetworkBuilder:
             inner = polish(activation, inner, features, weighted, int(share * _ROUND_STEPS))
             samples = (activate(activation, features @ inner)[0], targets, np.ones(len(targets)))
             for _ in range(_CORRECTIONS):
-                strays = self._strays(frame, whole, _solve(inner, *samples), len(targets) // 2, rng)
-                samples = tuple(map(np.concatenate, zip(samples, strays, strict=True)))
+                layer = _solve(inner, *samples)
+                added = self._off_trajectory(frame, whole, layer, len(targets) // 2, rng)
+                samples = tuple(map(np.concatenate, zip(samples, added, strict=True)))
             yield _solve(inner, *samples)
 
-    def _strays(
+    def _off_trajectory(
         self, frame: Frame, whole: _Layer, layer: _Layer, count: int, rng: np.random.Generator
     ) -> tuple[Matrix, Matrix, np.ndarray]:
         """Neuron values where short free runs of `layer` go, the right updates there, and weights.
 
-        Noise must guess where a network will stray. Its own runs find the directions that it
+        Noise must guess how a network will drift. Its own runs find the directions that it
         amplifies, and the whole layer's update there leads back to the sampled states.
         """
-        inputs, leak = self._basis.inputs, float(self._network.leak)
-        activation, steps = self._network.activation, min(_RUN_STEPS, len(inputs))
-        rows = np.arange(steps)[:, None] + rng.integers(
-            len(inputs) - steps + 1, size=count // steps
-        )
-        states = [frame.path[rows[0]]]
+        inputs, positions = self._basis.inputs, self._basis.positions
+        activation, leak = self._network.activation, np.asarray(self._network.leak, np.float64)
+        steps = min(_RUN_STEPS, np.ptp(positions) + 1)
+        # A run stays within one series.
+        spans = positions[steps - 1 :] - positions[: len(positions) - steps + 1]
+        firsts = np.flatnonzero(spans == steps - 1)
+        rows = np.arange(steps)[:, None] + firsts[rng.integers(len(firsts), size=count // steps)]
+
+        def update(preactivation: Matrix) -> Matrix:
+            return activate(activation, preactivation)[0] @ layer.outer + layer.offset
+
+        states = [frame.before[rows[0]]]
         for row in rows[:-1]:
-            values = activate(activation, _features(states[-1], inputs[row]) @ layer.inner)[0]
-            after = (1 - leak) * states[-1] + leak * (values @ layer.outer + layer.offset)
+            preactivation = _features(states[-1], inputs[row]) @ layer.inner
+            after = esn_update(states[-1], preactivation, leak, update)  # pyright: ignore
             states.append(after.clip(-_DIVERGED, _DIVERGED))
         rows, states = rows.ravel(), np.concatenate(states)
-        distance = np.sqrt(np.mean((states - frame.path[rows]) ** 2, axis=1))
+        sampled = frame.before[rows]
+        distance = np.sqrt(np.mean((states - sampled) ** 2, axis=1))
         near = distance < _LOST
-        visited = _features(np.where(near[:, None], states, frame.path[rows]), inputs[rows])
+        visited = _features(np.where(near[:, None], states, sampled), inputs[rows])
         change = activate(activation, visited @ whole.inner)[0]
-        change -= activate(activation, _features(frame.path[rows], inputs[rows]) @ whole.inner)[0]
+        change -= activate(activation, _features(sampled, inputs[rows]) @ whole.inner)[0]
         return (
             activate(activation, visited @ layer.inner)[0],
-            _updates(frame.path, rows, leak) + change @ whole.outer,
+            _updates(sampled, frame.after[rows], float(leak)) + change @ whole.outer,
             np.where(near, _NEAR / np.maximum(distance, _NEAR), 0),
         )
 
@@ -145,7 +153,7 @@ class NetworkBuilder:
     def _samples(self, frame: Frame, whole: _Layer, jitter: float) -> tuple[Matrix, Matrix, Matrix]:
         """Rows of [z, u, 1], every neuron's value on them, and the update that they should give.
 
-        A free run strays from the sampled states, most in its weakest coordinates. So each state
+        A free run drifts from the sampled states, most in its weakest coordinates. So each state
         is displaced, by `jitter` standard deviations in the weakest and by less in the others, and
         its target moves as the whole layer's update does.
         """
@@ -153,8 +161,8 @@ class NetworkBuilder:
         count = min(max(len(inputs), _FEWEST_ROWS), _MOST_ROWS)
         rows = np.resize(rng.permutation(len(inputs)), count)
         leak, activation = float(self._network.leak), self._network.activation
-        targets = _updates(frame.path, rows, leak)
-        features = _features(frame.path[rows], inputs[rows])
+        targets = _updates(frame.before[rows], frame.after[rows], leak)
+        features = _features(frame.before[rows], inputs[rows])
         values = activate(activation, features @ whole.inner)[0]
         live = np.count_nonzero(frame.values)
         if jitter and live:
@@ -183,9 +191,9 @@ def _features(states: Matrix, inputs: Matrix) -> Matrix:
     return np.column_stack([states, inputs, np.ones(len(states))])
 
 
-def _updates(path: Matrix, rows: np.ndarray, leak: float) -> Matrix:
-    """What a leaky state must be given at these rows to stay on `path`."""
-    return path[rows] + (path[rows + 1] - path[rows]) / leak
+def _updates(before: Matrix, after: Matrix, leak: float) -> Matrix:
+    """What a leaky state must be given to go from `before` to `after`."""
+    return before + (after - before) / leak
 
 
 def _solve(inner: Matrix, values: Matrix, targets: Matrix, weights: np.ndarray) -> _Layer:
@@ -204,14 +212,14 @@ def _select(values: Matrix, targets: Matrix, count: int) -> list[int]:
     values = values - values.mean(axis=0)
     gram, unexplained = values.T @ values, values.T @ targets
     floor = PENALTY * max(len(values), gram.diagonal().max())
-    energy = gram.diagonal() + floor
+    squared_norms = gram.diagonal() + floor
     factor, chosen = np.zeros((count, len(gram))), []
     for i in range(count):
-        gain = np.einsum("ij,ij->i", unexplained, unexplained) / energy
+        gain = np.einsum("ij,ij->i", unexplained, unexplained) / squared_norms
         gain[chosen] = -1
         chosen.append(pick := int(gain.argmax()))
-        length = np.sqrt(energy[pick])
+        length = np.sqrt(squared_norms[pick])
         factor[i] = (gram[pick] - factor[:i, pick] @ factor[:i]) / length
         unexplained -= np.outer(factor[i], unexplained[pick] / length)
-        energy = np.maximum(energy - factor[i] ** 2, floor)
+        squared_norms = np.maximum(squared_norms - factor[i] ** 2, floor)
     return chosen

@@ -7,11 +7,11 @@ the run as it is, so tuning them is a plain regression whose error is that of th
 Solves are by QR, since noise-free series are fitted beyond what a Gram matrix resolves.
 """
 
-import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool
 
 from ..families import Activation
 from ._polish import Matrix, activate
@@ -31,14 +31,21 @@ class _Fit(NamedTuple):
 class OutputRegression:
     """From rows of [z, u, 1] to the `updates` that a leaky state must get to follow the outputs.
 
-    Errors count as that state accumulates them. `penalty` is per row.
+    Errors count as that state accumulates them. `penalty` is per row, and `starts` marks the
+    first row of each series, where that state begins anew.
     """
 
     def __init__(
-        self, activation: Activation, leak: float, features: Matrix, updates: Matrix, penalty: float
+        self,
+        activation: Activation,
+        leak: float,
+        features: Matrix,
+        updates: Matrix,
+        penalty: float,
+        starts: Bool[np.ndarray, " rows"],
     ) -> None:
         self._activation, self._leak, self._features = activation, leak, features
-        self._updates, self._penalty = updates, penalty
+        self._updates, self._penalty, self._continuing = updates, penalty, np.flatnonzero(~starts)
         self._stride = math.ceil(len(features) / _MOST_ROWS)
 
     def solve(self, inner: Matrix) -> tuple[Matrix, np.ndarray]:
@@ -51,14 +58,15 @@ class OutputRegression:
         choices = choices[:, :: max(1, choices.shape[1] // max(_MOST_CHOICES, count))]
         design, targets = self._system(np.hstack([fixed, choices]), self._stride)
         first, size, chosen = 1 + fixed.shape[1], choices.shape[1], []
-        triangle = np.asarray(np.linalg.qr(np.hstack([design, targets]), mode="r"))
-        rest = triangle[first : first + size, first:]
+        r_factor = np.asarray(np.linalg.qr(np.hstack([design, targets]), mode="r"))
+        rest = r_factor[first : first + size, first:]
         for _ in range(count):
-            energy = np.einsum("ij,ij->j", rest[:, :size], rest[:, :size]) + np.finfo(float).tiny
-            gain = np.sum((rest[:, size:].T @ rest[:, :size]) ** 2, axis=0) / energy
+            squared_norms = np.einsum("ij,ij->j", rest[:, :size], rest[:, :size])
+            squared_norms += np.finfo(float).tiny
+            gain = np.sum((rest[:, size:].T @ rest[:, :size]) ** 2, axis=0) / squared_norms
             gain[chosen] = -1
             chosen.append(pick := int(gain.argmax()))
-            rest -= np.outer(rest[:, pick], rest[:, pick] @ rest / energy[pick])
+            rest -= np.outer(rest[:, pick], rest[:, pick] @ rest / squared_norms[pick])
         return choices[:, chosen]
 
     def tune(self, fixed: Matrix, free: Matrix, order: list[int]) -> Matrix:
@@ -76,13 +84,13 @@ class OutputRegression:
                 step = np.linalg.solve(normal + damping * unit * np.eye(len(normal)), gradient)
                 shifted = free.copy()
                 shifted[moved] += step.reshape(len(moved), -1)
-                trial = self._fit(np.hstack([fixed, shifted]), self._stride)
-                if trial.loss < fit.loss:
+                moved_fit = self._fit(np.hstack([fixed, shifted]), self._stride)
+                if moved_fit.loss < fit.loss:
                     break
                 damping *= 10
             else:
                 break
-            free, fit, damping = shifted, trial, max(damping / 5, 1e-12)
+            free, fit, damping = shifted, moved_fit, max(damping / 5, 1e-12)
         return free
 
     def _linearise(
@@ -94,8 +102,8 @@ class OutputRegression:
         """
         rows = slice(None, None, self._stride if self._leak == 1 else 1)
         features = self._features[rows]
-        slopes = activate(self._activation, features @ free)[1]
-        columns = (features[:, moved, None] * slopes[:, None]).reshape(len(features), -1)
+        derivatives = activate(self._activation, features @ free)[1]
+        columns = (features[:, moved, None] * derivatives[:, None]).reshape(len(features), -1)
         if self._leak != 1:
             columns = np.ascontiguousarray(self._accumulate(columns)[:: self._stride])
         weights, count = np.tile(weights, (len(moved), 1)), len(columns)
@@ -106,8 +114,8 @@ class OutputRegression:
 
     def _fit(self, inner: Matrix, stride: int) -> _Fit:
         design, targets = self._system(inner, stride)
-        span, triangle = np.linalg.qr(design)
-        weights = np.linalg.solve(triangle, span.T @ targets)
+        span, r_factor = np.linalg.qr(design)
+        weights = np.linalg.solve(r_factor, span.T @ targets)
         residual = targets - design @ weights
         return _Fit(span, weights, residual, float(np.vdot(residual, residual)))
 
@@ -123,6 +131,6 @@ class OutputRegression:
         """The leaky states that `updates` give from zero. They are overwritten."""
         if self._leak != 1:
             updates *= self._leak
-            for before, row in itertools.pairwise(updates):
-                row += (1 - self._leak) * before
+            for row in self._continuing:
+                updates[row] += (1 - self._leak) * updates[row - 1]
         return updates

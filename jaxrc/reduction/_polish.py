@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._padding import pad_rows
+from .._programs import program
 from ..families import Activation
 
 Matrix = Float[np.ndarray, "rows columns"]
@@ -16,20 +17,27 @@ Matrix = Float[np.ndarray, "rows columns"]
 # Per row. It keeps the Gram matrix invertible when neurons are saturated or duplicated.
 PENALTY = 1e-13
 _HISTORY = 20
+_BLOCK = 2**15
 
 
-@eqx.filter_jit
-def _value_and_slope(activation: Activation, drive: Array) -> tuple[Array, Array]:
-    return jax.jvp(activation, (drive,), (jnp.ones_like(drive),))
+@program
+def _value_and_derivative(activation: Activation, x: Array) -> tuple[Array, Array]:
+    return jax.jvp(activation, (x,), (jnp.ones_like(x),))
 
 
-def activate(activation: Activation, drive: Matrix) -> tuple[Matrix, Matrix]:
-    """An elementwise activation and its slope. `drive` is overwritten."""
+def activate(activation: Activation, preactivation: Matrix) -> tuple[Matrix, Matrix]:
+    """An elementwise activation and its derivative. `preactivation` is overwritten."""
     if activation in (jnp.tanh, jax.nn.tanh):
-        value = np.tanh(drive)
-        return value, np.subtract(1, np.square(value, out=drive), out=drive)
-    value, slope = _value_and_slope(activation, jnp.asarray(drive))
-    return np.array(value, np.float64), np.array(slope, np.float64)
+        value = np.tanh(preactivation)
+        return value, np.subtract(1, np.square(value, out=preactivation), out=preactivation)
+    # Blocks of one size share a program, whatever the numbers of rows and neurons.
+    shape, size = preactivation.shape, preactivation.size
+    blocks = pad_rows(preactivation.ravel(), max(-(-size // _BLOCK), 1) * _BLOCK).reshape(
+        -1, _BLOCK
+    )
+    parts = zip(*(_value_and_derivative(activation, block) for block in blocks), strict=True)
+    value, derivative = (np.concatenate(p, dtype=np.float64)[:size].reshape(shape) for p in parts)
+    return value, derivative
 
 
 def solve_layer(centred: Matrix, targets: Matrix) -> tuple[Matrix, float]:
@@ -52,13 +60,13 @@ def polish(
     targets = targets - targets.mean(axis=0)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        values, slopes = activate(activation, features @ flat.reshape(weights.shape))
+        values, derivatives = activate(activation, features @ flat.reshape(weights.shape))
         values -= values.mean(axis=0)
         layer, penalty = solve_layer(values, targets)
         residual = values @ layer - targets
         loss = np.vdot(residual, residual) + penalty
-        slopes *= np.matmul(residual, layer.T, out=values)
-        return loss, 2 * (features.T @ slopes).ravel()
+        derivatives *= np.matmul(residual, layer.T, out=values)
+        return loss, 2 * (features.T @ derivatives).ravel()
 
     with np.errstate(all="ignore"):
         return _minimise(objective, weights.ravel(), steps).reshape(weights.shape)

@@ -2,22 +2,30 @@
 
 from typing import Any
 
-import equinox as eqx
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._checks import as_key, as_size, as_washout, is_traced
+from .._checks import as_key, as_size, is_traced
+from .._padding import namespace, to_device
+from .._programs import is_direct, program
 from .._status import Status, has_failed
-from ..core import AbstractSystem, as_inputs, settle_state, system_dtype
+from ..core import (
+    AbstractSystem,
+    Dataset,
+    as_unlabelled,
+    check_inputs,
+    positions_in,
+    system_dtype,
+)
 from ..families import Model, ProjectedSystem, check_working
-from ..linalg import matmul
-from ._balance import DIVERGED, balance, require_room, sample_run
-from ._result import Coordinates, Reduction
+from ._balance import DIVERGED, balance, require_room
+from ._result import Coordinates, Reduction, Series
+from ._sampling import sample_run
 
 
 def balanced_projection(
     model: AbstractSystem,
-    inputs: Any,
+    inputs: Series,
     states: int,
     *,
     washout: int = 0,
@@ -31,22 +39,32 @@ def balanced_projection(
 
     Args:
         model: Any system that forgets its past.
-        inputs: A typical series, `(time, channels)`.
+        inputs: A typical series `(time, channels)`, a stack `(batch, time, channels)`, or a list
+            of arrays of unequal length. Each series starts from the initial state.
         states: The size of the reduced state. States beyond the numerical order stay at zero.
-        washout: Steps at the start that drive the system but are not sampled.
+        washout: Steps at the start of each series that drive the system but are not sampled.
         key: Draws the random signs that probe the outputs.
 
     Returns:
         A `Reduction`. A direct call raises on failure. Under a transformation it cannot: `status`
         names the fault and the reduced system's state holds NaN.
+
+    Examples:
+        >>> import jax, numpy as np, jaxrc
+        >>> wave = np.sin(0.3 * np.arange(300))
+        >>> network = jaxrc.ESN(1, 20, key=jax.random.key(0))
+        >>> small = jaxrc.balanced_projection(network, [wave, wave[:200]], 4, washout=50).model
+        >>> small.state_size, small(wave).shape
+        (4, (300, 20))
     """
     check_working("model", model)
-    dtype = system_dtype(model)
-    inputs = as_inputs(model, inputs)
+    dtype, washout = system_dtype(model), as_size("washout", washout, 0)
+    data = as_unlabelled("inputs", inputs, model.input_size, washout, dtype)
+    check_inputs(model, data.inputs)
     states = as_part("states", states, model.state_size)
-    washout = as_washout(washout, len(inputs), "rows of `inputs`")
-    require_room(len(inputs), model.state_size, dtype.itemsize)
-    reduction = _project(model, inputs, states, washout, as_key(key))
+    require_room(len(data.inputs), model.state_size, dtype.itemsize)
+    project, lengths = _project if is_direct() else program(_project), tuple(data.lengths.tolist())
+    reduction = project(model, data.inputs, lengths, states, washout, as_key(key))
     if not is_traced(reduction.status) and int(reduction.status) == Status.NONFINITE_STATES:
         raise ValueError(DIVERGED)
     return reduction
@@ -60,30 +78,28 @@ def as_part(name: str, value: Any, whole: int) -> int:
     return size
 
 
-@eqx.filter_jit
 def _project(
     model: AbstractSystem,
-    inputs: Float[Array, "time inputs"],
+    inputs: Float[Array, "rows inputs"],
+    lengths: tuple[int, ...],
     kept: int,
     washout: int,
     key: PRNGKeyArray,
 ) -> Reduction:
-    start = settle_state(model, model.init_state(), inputs[0])
-    states, adjoints = sample_run(model.step, start, inputs, key)
-    encoder, decoder, mean, values, finite = balance(
-        states[washout + 1 :], adjoints[washout:], kept
-    )
-    status = jnp.where(finite, Status.SUCCESS, Status.NONFINITE_STATES)
-    status = jnp.where(jnp.isfinite(inputs).all(), status, Status.NONFINITE_INPUTS)
-    mean = jnp.where(status == Status.SUCCESS, mean, jnp.nan)
-    fields = (encoder, decoder, mean, matmul(states[0] - mean, encoder))
+    data = Dataset(inputs, position=positions_in(np.array(lengths)))
+    start, states, adjoints = sample_run(model, data, key)
+    used, xp = np.flatnonzero(data.positions >= washout), namespace(states, adjoints)
+    encoder, decoder, mean, values, finite = balance(states[used + 1], adjoints[used], kept)
+    status = xp.where(finite, Status.SUCCESS, Status.NONFINITE_STATES)
+    status = xp.where(xp.isfinite(inputs).all(), status, Status.NONFINITE_INPUTS)
+    mean = xp.where(status == Status.SUCCESS, mean, np.nan)
+    coordinates = Coordinates(to_device(encoder), to_device(decoder), to_device(mean), start)
+    fields = (*coordinates[:3], coordinates.project(states[0]))
     if isinstance(model, Model):
-        sound = ~has_failed(model.status)
-        status = jnp.where(sound & (status != Status.SUCCESS), status, model.status)
-        status = status.astype(jnp.int32)
+        own = xp.asarray(model.status)
+        status = xp.where(has_failed(own) | (status == Status.SUCCESS), own, status)
+        status = to_device(status, np.int32)
         reduced = model._around(ProjectedSystem(model.reservoir, *fields), status=status)
     else:
-        status, reduced = status.astype(jnp.int32), ProjectedSystem(model, *fields)
-    return Reduction(
-        reduced, status, values, None, None, None, Coordinates(encoder, decoder, mean, start)
-    )
+        status, reduced = to_device(status, np.int32), ProjectedSystem(model, *fields)
+    return Reduction(reduced, status, to_device(values), None, None, None, coordinates)

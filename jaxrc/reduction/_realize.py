@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from .._checks import as_dtype, as_real, as_size, as_weights, require_host
 from .._memory import require_memory
+from .._programs import program
 from ..families import LinearSystem, Reads, as_reads, assemble_linear
 from ..linalg import Shift, matmul
 from ._subspaces import balanced_subspaces
@@ -19,7 +19,9 @@ _FIRST_ROWS = 512
 _GAP = 1e3
 
 
-def realize(response: Any, *, order: int | None = None, reads: Reads = "current") -> LinearSystem:
+def realize(
+    response: ArrayLike, *, order: int | None = None, reads: Reads = "current"
+) -> LinearSystem:
     """The canonical system with this impulse response, from its block Hankel matrix.
 
     Args:
@@ -29,6 +31,11 @@ def realize(response: Any, *, order: int | None = None, reads: Reads = "current"
             response needs, and works under `jit`, `vmap` and `grad`. Above the response's own
             order the extra states are zeros, and the derivative leaves them so.
         reads: With "current", D is zero. With "previous", D is row 0, and the rest is realized.
+
+    Examples:
+        >>> import numpy as np, jaxrc
+        >>> jaxrc.realize(0.5 ** np.arange(20) + (-0.8) ** np.arange(20)).state_size
+        2
     """
     response, reads = _as_response("response", response), as_reads(reads)
     D = response[0] if reads == "previous" else jnp.zeros_like(response[0])
@@ -53,7 +60,7 @@ def realize(response: Any, *, order: int | None = None, reads: Reads = "current"
     return assemble_linear(*_factor(taps, blocks, order), D, reads)
 
 
-def shift_register(taps: Any) -> LinearSystem:
+def shift_register(taps: ArrayLike) -> LinearSystem:
     """The system with output Σ taps[k] u_{t-k}, whose state is the last inputs, newest first.
 
     `taps` is `(length,)` or `(length, outputs, inputs)`. The system is canonical only if the oldest
@@ -131,7 +138,7 @@ def _rank(values: np.ndarray, eps: float) -> int:
     return min(int(drops[0]) + 1, faded) if drops.size else faded
 
 
-@eqx.filter_jit
+@program
 def _factor(taps: Response, blocks: int, order: int) -> tuple[Array, Array, Array]:
     """A, B and C. The Hankel matrix is a factor of the Gramian of the state "future outputs"."""
     _, outputs, inputs = taps.shape

@@ -9,10 +9,12 @@ from ..core import AbstractSystem, LinearReadout, assemble
 from ..families import Model, StateAffine, assemble_linear
 from ..linalg import matmul, wrap
 
-Basis = Float[Array, "states kept"]
+Directions = Float[Array, "states kept"]
 
 
-def restrict(system: Any, encoder: Basis, decoder: Basis, status: Int[Array, ""]) -> AbstractSystem:
+def restrict(
+    system: Any, encoder: Directions, decoder: Directions, status: Int[Array, ""]
+) -> AbstractSystem:
     """The same kind of system on the state (x - rest) @ encoder.
 
     A model's reservoir gives that state, followed for a linear one by the input, so that it can
@@ -38,13 +40,15 @@ def restrict(system: Any, encoder: Basis, decoder: Basis, status: Int[Array, ""]
     return system._around(reservoir, readout, status)
 
 
-def restricted_transition(system: Any, encoder: Basis, decoder: Basis) -> Float[Array, "kept kept"]:
+def restricted_transition(
+    system: Any, encoder: Directions, decoder: Directions
+) -> Float[Array, "kept kept"]:
     """The restricted system's step under an input of zero."""
     A = system.A[0] if isinstance(system, StateAffine) else system.A
     return matmul(encoder.T, wrap(A).mv(decoder))
 
 
-def _restrict(system: Any, encoder: Basis, decoder: Basis) -> Any:
+def _restrict(system: Any, encoder: Directions, decoder: Directions) -> Any:
     C, rest, offset = system.C, system._rest(), system.offset
     x0, at_rest = matmul(system.x0 - rest, encoder), rest if C is None else wrap(C).mv(rest)
     offset = at_rest if offset is None else offset + at_rest

@@ -1,17 +1,23 @@
 """What a reduction returns."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._checks import as_real
+from .._padding import namespace, to_device
 from .._text import outline, status_name
 from ..core import AbstractSystem, State
 from ..linalg import matmul
+
+Series = ArrayLike | Sequence[ArrayLike]
+"""One series `(time, channels)`, a stack `(batch, time, channels)`, or a list of series."""
 
 
 class Coordinates(NamedTuple):
@@ -21,6 +27,24 @@ class Coordinates(NamedTuple):
     decoder: Float[Array, "state kept"]
     mean: Float[Array, " state"]
     like: State
+
+    def project(self, x: Float[Any, "*time state"]) -> Float[Array, "*time kept"]:
+        """The coordinates of flat states."""
+        xp = namespace(self, x)
+        offsets = xp.asarray(x) - xp.broadcast_to(xp.asarray(self.mean), x.shape)
+        return to_device(_product(offsets, xp.asarray(self.encoder)))
+
+    def lift(self, z: Float[Any, "*time kept"]) -> State:
+        """The states, shaped like `like`, at these coordinates."""
+        xp = namespace(self, z)
+        offsets = _product(xp.asarray(z), xp.asarray(self.decoder).T)
+        flat = offsets + xp.broadcast_to(xp.asarray(self.mean), offsets.shape)
+        leaves, layout = jax.tree.flatten(self.like)
+        parts = xp.split(flat, np.cumsum([leaf.size for leaf in leaves]), axis=-1)
+        return layout.unflatten(
+            to_device(part.reshape((*z.shape[:-1], *leaf.shape)), leaf.dtype)
+            for part, leaf in zip(parts, leaves, strict=False)
+        )
 
 
 class Choice(NamedTuple):
@@ -75,33 +99,32 @@ class Reduction(eqx.Module):
         """The reduced state for a state of the original, or for each row of `(time, state)`."""
         if self._coordinates is None:
             return x
-        encoder, _, mean, like = self._coordinates
+        _, _, mean, like = self._coordinates
         if _is_tree(like) and jax.tree.structure(x) == jax.tree.structure(like):
             given, expected = jax.tree.map(jnp.shape, (x, like))
             if given == expected:
                 x = ravel_pytree(x)[0]
             elif not eqx.is_array(x):
                 raise ValueError(f"`x` has shape {given}, expected {expected}.")
-        flat = _as_rows("x", x, len(mean))
-        return matmul(flat - jnp.broadcast_to(mean, flat.shape), encoder)
+        return self._coordinates.project(_as_rows("x", x, len(mean)))
 
     def lift(self, z: State) -> State:
         """The original's state for a reduced one, or for each row of `(time, states)`."""
         if self._coordinates is None:
             return z
-        _, decoder, mean, like = self._coordinates
-        offsets = matmul(_as_rows("z", z, decoder.shape[1]), decoder.T)
-        flat = (offsets + jnp.broadcast_to(mean, offsets.shape)).astype(mean.dtype)
-        unravel = ravel_pytree(like)[1]
-        return unravel(flat) if flat.ndim == 1 else jax.vmap(unravel)(flat)
+        return self._coordinates.lift(_as_rows("z", z, self._coordinates.decoder.shape[1]))
+
+
+def _product(a: Any, b: Any) -> Any:
+    return a @ b if namespace(a, b) is np else matmul(a, b)
 
 
 def _is_tree(state: State) -> bool:
     return not (eqx.is_array(state) and state.ndim == 1)
 
 
-def _as_rows(name: str, value: Any, size: int) -> Array:
-    rows = jnp.asarray(as_real(name, value))
+def _as_rows(name: str, value: Any, size: int) -> Array | np.ndarray:
+    rows = as_real(name, value)
     if rows.ndim not in (1, 2) or rows.shape[-1] != size:
         raise ValueError(f"`{name}` has shape {rows.shape}, expected ({size},) or (time, {size}).")
     return rows

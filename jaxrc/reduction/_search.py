@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from ..core import AbstractSystem
 from ._basis import Basis
 from ._goal import Goal
 from ._neurons import NetworkBuilder
 from ._result import Coordinates
-from ._trial import Trial
+from ._validator import Validator
 
 # The first level of jitter serves the search; the chosen size then tries them all.
 _JITTERS = (0.3, 0.0)
@@ -31,7 +30,7 @@ class Candidate(NamedTuple):
     """Whether its last states are the outputs."""
 
 
-class Search:
+class SizeSearch:
     """Builds and judges candidates, and remembers the best of each size.
 
     Without a `builder`, only projections are available.
@@ -39,13 +38,13 @@ class Search:
 
     def __init__(
         self,
-        trial: Trial,
+        validator: Validator,
         basis: Basis,
         builder: NetworkBuilder | None,
         goal: Goal,
-        progress: tqdm,
+        show: Callable[[str, float], None],
     ) -> None:
-        self._trial, self._basis, self._builder, self._progress = trial, basis, builder, progress
+        self._validator, self._basis, self._builder, self._show = validator, basis, builder, show
         self._goal, self._tried_with_outputs = goal, set()
         self._best: dict[tuple[int, int | None], Candidate] = {}
 
@@ -168,10 +167,10 @@ class Search:
         neurons: int | None,
         holds_outputs: bool = False,
     ) -> Candidate:
-        trial = self._trial
-        if self._builder is not None and trial.needs_lift:
-            trial = trial.lifting(self._basis.coordinates(states, holds_outputs))
-        error, by_stretch = trial.examine(reservoir)[0]
+        validator = self._validator
+        if self._builder is not None and validator.needs_lift:
+            validator = validator.lifting(self._basis.coordinates(states, holds_outputs))
+        error, by_stretch = validator.examine(reservoir)[0]
         excess = float(np.median(by_stretch - self._goal.baseline.by_stretch))
         candidate = Candidate(reservoir, states, neurons, error, excess, holds_outputs)
         self._best[states, neurons] = min(
@@ -179,9 +178,7 @@ class Search:
             candidate,
             key=lambda c: (not self.meets(c), not self.passes(c), c.error + c.typical_excess),
         )
-        news = f"{describe(candidate)}: {self._goal.describe(error)}"
-        self._progress.set_postfix_str(news, refresh=False)
-        self._progress.update()
+        self._show(describe(candidate), error)
         return candidate
 
 

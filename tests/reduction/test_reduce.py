@@ -266,7 +266,7 @@ def mean_valid_steps(model, series, horizon):
 def test_a_state_and_neurons_for_the_output_beat_a_readout_of_the_state(monkeypatch):
     model, sizes = train(targets=np.sin(INPUTS), leak=1.0), SIZES | {"states": 2}
     reduction = reduce(model, INPUTS, tolerance=1, **sizes)
-    monkeypatch.setattr("jaxrc.reduction._search.Search.has_room_for_outputs", lambda *_: False)
+    monkeypatch.setattr("jaxrc.reduction._search.SizeSearch.has_room_for_outputs", lambda *_: False)
     assert reduction.error < reduce(model, INPUTS, tolerance=1, **sizes).error
     assert not reduction.model.reservoir.A.as_matrix()[:, -1].any()
     # The last state is the output, so it misses its projection by the reduction's own error.
@@ -334,8 +334,9 @@ def test_a_failed_fit_is_refused(model):
         ({"targets": TARGETS[:999]}, ValueError, "1000 rows and `targets` 999"),
         ({"targets": np.nan * TARGETS}, ValueError, "NaN in every training row"),
         ({"inputs": np.inf * INPUTS}, ValueError, "row 0, channel 0"),
-        ({"inputs": [INPUTS, INPUTS[:9]]}, ValueError, "2 series, and `reduce` takes one"),
-        ({"inputs": INPUTS[None]}, ValueError, "`reduce` takes one"),
+        ({"inputs": [INPUTS, INPUTS[:9]]}, ValueError, "`inputs` holds 2 series and `targets` 1"),
+        ({"targets": np.tile(TARGETS, 2)}, ValueError, r"`targets`.* expected \(time, 1\)"),
+        ({"validation": ([INPUTS] * 2, TARGETS)}, ValueError, "In `validation`: .* 2 series"),
         ({"washout": 1000}, ValueError, "`washout` is 1000.* 1000 rows"),
         ({"washout": 900}, ValueError, "`washout` takes 900 and `validation` 200"),
         ({"validation": 1.0}, ValueError, r"`validation` must be a fraction in \(0, 1\)"),

@@ -42,7 +42,8 @@ def test_output_neurons_are_found_and_tuned_to_a_planted_layer(leak):
     rng = np.random.default_rng(0)
     features, weights = rng.normal(size=(300, 4)), 0.7 * rng.normal(size=(4, 3))
     updates = np.tanh(features @ weights) @ rng.normal(size=(3, 2)) + 2
-    regression, fixed = OutputRegression(jnp.tanh, leak, features, updates, 1e-20), weights[:, :1]
+    regression = OutputRegression(jnp.tanh, leak, features, updates, 1e-20, np.arange(300) == 0)
+    fixed = weights[:, :1]
     near = weights[:, 1:] + 0.05 * rng.normal(size=(4, 2))
     free = regression.choose(fixed, np.hstack([rng.normal(size=(4, 5)), near]), 2)
     inner = np.hstack([fixed, regression.tune(fixed, free, [0, 1, 2, 3])])
