@@ -236,13 +236,16 @@ class _Diameters(AbstractRecurrence):
         return self.copies.init_state()
 
     def step(self, state: State, u: Array) -> tuple[State, Float[Array, " 2"]]:
-        def diameter(tree: Any) -> Float[Array, ""]:
-            leaves = jax.tree.leaves(tree)
-            widths = jnp.array([jnp.ptp(a, -1).max(initial=0) for a in leaves], u.dtype)
-            # Runs that have diverged are as far apart as can be.
-            finite = jnp.array([jnp.isfinite(a).all() for a in leaves], bool).all()
-            return jnp.where(finite, widths.max(initial=0), jnp.inf)
-
         runs = self.copies.count
         state, y = self.copies.step(state, jnp.repeat(u, runs))
-        return state, jnp.stack([diameter(state), diameter(y.reshape(len(y) // runs, runs))])
+        return state, jnp.stack([_diameter(state, runs), _diameter(y, runs)]).astype(u.dtype)
+
+
+def _diameter(tree: Any, runs: int) -> Float[Array, ""]:
+    """The largest distance in any coordinate; infinite if a run has diverged."""
+    rows = [a.reshape(a.size // runs, runs) for a in jax.tree.leaves(tree)]
+    rows = jnp.concatenate([jnp.zeros((1, runs), jnp.float32), *rows])
+    # The derivative of `max` is NaN if XLA rounds a recomputed entry differently; an index is safe.
+    widest = rows[jnp.ptp(rows, 1).argmax()]
+    distance = widest[widest.argmax()] - widest[widest.argmin()]
+    return jnp.where(jnp.isfinite(rows).all(), distance, jnp.inf)

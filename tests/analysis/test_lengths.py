@@ -57,4 +57,4 @@ def test_transformed_calls_agree_with_direct_ones():
     gains = np.array([0.5, 1.0])
     np.testing.assert_allclose(jax.jit(jax.vmap(figures))(gains), [*map(figures, gains)])
     gradient = jax.jit(jax.grad(figures))(1.0)
-    assert gradient == pytest.approx(central_difference(figures, 1.0, 1e-5), rel=1e-6)
+    np.testing.assert_allclose(gradient, central_difference(figures, 1.0, 1e-5), rtol=1e-6)
