@@ -4,7 +4,8 @@ The CPU's values are measured. Those of the accelerators are reasoned from how X
 there, and no measurement backs them yet.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 from jax import lax
@@ -68,3 +69,12 @@ def choices() -> Choices:
     The default back end is fixed for a process, so `jit` need not know of this.
     """
     return {"cpu": CPU, "tpu": TPU}.get(platform(), GPU)
+
+
+def map_solves(function: Callable[[Any], Any], arguments: Any) -> Any:
+    """`vmap` on an accelerator, and one after another on a CPU.
+
+    There a batch of LAPACK calls blocks one of XLA's threads until the others have done its work,
+    so that programs which run at once could wait for each other for ever.
+    """
+    return jax.vmap(function)(arguments) if choices().side_by_side else lax.map(function, arguments)

@@ -15,10 +15,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # On a CPU, JAX 0.10's older emitters compile in under half the time, and a few object files for a
 # program hold far fewer memory mappings than one for each kernel. Later versions drop the options.
-COMPILER_OPTIONS: dict[str, Any] | None = (
+_QUICK_OPTIONS: dict[str, Any] = (
     {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
     if jax.__version_info__ < (0, 11)
-    else None
+    else {}
 )
 
 _MOST_PROGRAMS = 512
@@ -115,17 +115,18 @@ def _compile(key: tuple[Callable[..., Any], bool, Structure, int | None]) -> Cal
     if direct:
         make_room()
     # JAX takes compiler options only from the outermost `jit`.
-    compiled = jax.jit(run, compiler_options=_options(optimization) if direct else None)
+    compiled = jax.jit(run, compiler_options=compiler_options(optimization) if direct else None)
     local = any("<locals>" in getattr(leaf, "__qualname__", "") for _, leaf in structure.leaves)
     (_passing if local else _lasting).add(key, compiled)
     return compiled
 
 
-def _options(optimization: int | None) -> dict[str, Any] | None:
-    unoptimised = jax.config.read("jax_disable_most_optimizations")
-    if optimization is None or unoptimised or jax.default_backend() != "cpu":
-        return COMPILER_OPTIONS
-    return (COMPILER_OPTIONS or {}) | {"xla_backend_optimization_level": optimization}
+def compiler_options(optimization: int | None = None) -> dict[str, Any] | None:
+    """XLA's options for a direct call; none if the user has switched optimisations off."""
+    if jax.config.read("jax_disable_most_optimizations") or jax.default_backend() != "cpu":
+        return None
+    level = {} if optimization is None else {"xla_backend_optimization_level": optimization}
+    return _QUICK_OPTIONS | level
 
 
 def make_room() -> None:

@@ -12,6 +12,7 @@ from ._closed_loop import (
 )
 from ._data import (
     Dataset,
+    Padded,
     Split,
     as_batch,
     as_dataset,
@@ -31,10 +32,19 @@ from ._memoryless import LinearReadout, ModuleReadout, Scaling, as_scaling, stan
 from ._prepare import FitOptions, FitResult, Solve
 from ._recurrence import AbstractRecurrence, State, sizes, system_dtype
 from ._restart import as_one_series
-from ._rollout import Chunk, in_chunks, rollout, run, run_outputs, scan_chunks
+from ._rollout import (
+    Chunk,
+    in_chunks,
+    last_state,
+    rollout,
+    run,
+    run_outputs,
+    scan_chunks,
+    scan_padded,
+)
 from ._scan import checkpointed_scan, scan, settle_state
 from ._stacks import pick, stack, structure
-from ._states import Copies, WithState, states_at
+from ._states import Copies, WithState, keep_rows, mark_rows, states_at
 from ._subclasses import as_built_in, recast
 from ._system import (
     AbstractSystem,

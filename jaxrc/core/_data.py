@@ -15,7 +15,7 @@ from .._checks import (
     shape_series,
     warn_if_unresolved,
 )
-from .._padding import namespace
+from .._padding import namespace, pad_rows
 
 _VALIDATION = "a fraction in (0, 1) or an (inputs, targets) pair"
 
@@ -58,6 +58,12 @@ class Dataset(NamedTuple):
         """The same rows, of which only the chosen keep their weight."""
         return self._replace(weight=namespace(self.weight, chosen).where(chosen, self.weight, 0))
 
+    def padded(self, size: int) -> "Padded":
+        """Filled up to `size` rows that repeat the last input, and have no target or weight."""
+        fills = self.inputs[-1], np.nan, 0, 1
+        parts = (a if a is None else pad_rows(a, size, b) for a, b in zip(self, fills, strict=True))
+        return Padded(Dataset(*parts), np.int32(len(self.inputs)))
+
     def leading(self, share: float) -> Bool[np.ndarray, " rows"]:
         """The rows before the last `share` of each series."""
         lengths = self.lengths
@@ -99,6 +105,14 @@ class Dataset(NamedTuple):
             firsts.append(own)
             ends.append(np.full(len(own), rows[-1] + 1))
         return np.concatenate(firsts), np.concatenate(ends)
+
+
+class Padded(NamedTuple):
+    """A data set for a program that must not depend on its length."""
+
+    data: Dataset
+    length: Int[Any, ""]
+    """How many of the rows are not padding."""
 
 
 class Split(NamedTuple):

@@ -54,6 +54,21 @@ def run_chunk(
     return (state, outputs.T, Tiling(1, 1, steps, steps)) if interleaved else (state, outputs, None)
 
 
+def run_padded(
+    system: AbstractRecurrence, state: State, inputs: Float[Array, "time inputs"], count: Array
+) -> tuple[State, Float[Array, "time outputs"]]:
+    """`run_chunk` in one piece, for a chunk that is mostly not padding."""
+    if not choices().counted:
+        return run_steps(system, state, inputs, count)
+
+    # Running the padding costs an accelerator less than a loop whose length it does not know.
+    def step(state: State, row: tuple[Array, Array]) -> tuple[State, Array]:
+        after, y = system.step(state, row[0])
+        return jax.tree.map(lambda a, b: jnp.where(row[1], a, b), after, state), y
+
+    return lax.scan(step, state, (inputs, jnp.arange(len(inputs)) < count), unroll=choices().unroll)
+
+
 def _sequential(system: AbstractRecurrence, state: State, inputs: Array) -> tuple[State, Array]:
     return lax.scan(lambda x, u: system.step(x, u), state, inputs, unroll=choices().unroll)
 

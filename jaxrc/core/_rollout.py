@@ -19,8 +19,8 @@ from .._padding import pad_rows, tight_size, to_device
 from .._programs import is_direct, program
 from .._progress import progress
 from ._chunks import chunking, even_chunks, most_scanned_rows
-from ._data import Dataset
-from ._drive import drive, run_chunk
+from ._data import Dataset, Padded
+from ._drive import drive, run_chunk, run_padded
 from ._lanes import Tiling, interleave
 from ._recurrence import AbstractRecurrence, Sizes, State, sizes
 from ._restart import as_one_series
@@ -280,3 +280,30 @@ def scan_chunks(
         return advance((state, carry), jax.tree.map(lambda a: a[0], chunks))[0]
     again = jax.checkpoint(advance, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     return lax.scan(again, (state, carry), chunks)[0]
+
+
+def scan_padded(
+    system: Any, state: State, padded: Padded, size: int, consume: Any, carry: Any
+) -> tuple[State, Any]:
+    """`rollout` inside a program, in order and in chunks of `size` rows, skipping the padding.
+
+    It has derivatives in forward mode only.
+    """
+    system, data = as_one_series(system, padded.data)
+    size = min(size, len(data.inputs))
+    chunks = in_chunks(jnp, data, -(-len(data.inputs) // size), size)
+
+    def advance(k: Any, both: tuple[State, Any]) -> tuple[State, Any]:
+        chunk, count = jax.tree.map(lambda a: a[k], chunks), padded.length - k * size
+        state, x = run_padded(system, both[0], chunk.outputs, jnp.minimum(count, size))
+        return state, consume(both[1], chunk._replace(outputs=x))
+
+    both = settle_state(system, state, data.inputs[0]), carry
+    if len(chunks.weight) == 1:
+        return advance(0, both)
+    return lax.fori_loop(np.int32(0), -(-padded.length // size), advance, both)
+
+
+def last_state(system: Any, padded: Padded) -> State:
+    """The state after the last row, inside a program."""
+    return scan_padded(system, system.init_state(), padded, 256, lambda *_: None, None)[0]

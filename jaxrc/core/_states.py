@@ -75,13 +75,9 @@ def states_at(
 ) -> tuple[State, Float[Any, "outputs chosen"]]:
     """The state and the output after each of these rows, along a last axis, from one run."""
     distinct, slots = np.unique(rows, return_inverse=True)
-    slot = np.zeros((len(data.inputs), 1), np.int32)
-    slot[distinct, 0] = np.arange(len(distinct))
-    weight = np.isin(np.arange(len(slot)), distinct).astype(data.inputs.dtype)
     shown, known = WithState(system), sizes(system)
     kept: Any = np.zeros((padded_size(len(distinct), 32), shown.output_size), known.dtype)
-    marked = data._replace(targets=slot, weight=weight)
-    kept = rollout(shown, marked, Partial(_keep), kept, cut=cut)[1]
+    kept = rollout(shown, mark_rows(data, distinct), Partial(keep_rows), kept, cut=cut)[1]
     columns, first = namespace(kept).asarray(kept)[slots].T, system.output_size
 
     def take(like: Any) -> Any:
@@ -92,7 +88,15 @@ def states_at(
     return jax.tree.map(take, known.state), columns[: system.output_size]
 
 
-def _keep(kept: Array, chunk: Chunk) -> Array:
-    slots = jnp.where(chunk.weight > 0, chunk.targets[:, 0], len(kept))
+def mark_rows(data: Dataset, rows: Int[np.ndarray, " chosen"]) -> Dataset:
+    """For `keep_rows`: only these distinct rows have weight, with their slots as targets."""
+    slot, weight = np.zeros((2, len(data.inputs)), data.inputs.dtype)
+    slot[rows], weight[rows] = np.arange(len(rows)), 1
+    return data._replace(targets=slot[:, None], weight=weight)
+
+
+def keep_rows(kept: Float[Array, "slots outputs"], chunk: Chunk) -> Float[Array, "slots outputs"]:
+    """The consumer of a rollout that keeps the outputs of the marked rows."""
+    slots = jnp.where(chunk.weight > 0, chunk.targets[:, 0].astype(jnp.int32), len(kept))
     found = jnp.full(len(kept), -1).at[slots].set(jnp.arange(len(slots)), mode="drop")
     return jnp.where(found[:, None] >= 0, chunk.outputs[found].astype(kept.dtype), kept)

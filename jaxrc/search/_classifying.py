@@ -8,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._status import Status, first_failure
-from ..core import LinearReadout, Scaling, State
+from .._checks import as_key
+from .._padding import pad_rows, tight_size
+from .._platform import map_solves
+from .._status import first_failure
+from ..core import Dataset, LinearReadout, Scaling, State
 from ..linalg import matmul
-from ..readouts import Held, RidgeBySVD
+from ..readouts import AbstractEstimator, KernelRidge, RegularizationPath, Ridge
 from ..training import (
     FOLDS,
     AbstractSummary,
@@ -19,19 +22,21 @@ from ..training import (
     ModelSpace,
     bare_model,
     fold_of,
+    interleaving,
     lane_width,
     lay_out,
+    regress,
     represent,
     summarise,
     temperature,
 )
-from ._data import Data, positions, present
-from ._fitting import Fitted, Rows
+from ._data import SweepData, capacity
+from ._fitting import Fitted
 from ._frozen import Frozen
-from ._members import Chosen, Members, over
+from ._members import Chosen, Members
 from ._plan import Blueprint
 from ._program import Batch, Job, Outcome, as_outcome
-from ._scoring import AbstractScorer, OneStep
+from ._scoring import AbstractScorer, one_step_scorer
 
 
 class _StepJob(Job):
@@ -41,30 +46,20 @@ class _StepJob(Job):
     """The same fit without the last fold. Its score is the temperature that suits that fold."""
     temperatures: Float[Array, "members penalties"] | None = None
 
-    def __call__(self, batch: Batch, careful: bool) -> Outcome:
-        temperatures, other = self.calibration(batch, careful)
+    def __call__(self, batch: Batch, use_qr: bool) -> Outcome:
+        temperatures, other = self.calibration(batch, use_qr)
         scores, status = Job.__call__(
-            dataclasses.replace(self, temperatures=temperatures), batch, careful
+            dataclasses.replace(self, temperatures=temperatures), batch, use_qr
         )
         return as_outcome(scores, first_failure(jnp.stack([status, other])))
 
     def judge(
-        self,
-        members: Members,
-        chosen: Chosen,
-        state: State,
-        scaling: Scaling,
-        rows: Rows,
-        fitted: Fitted,
+        self, members: Members, chosen: Chosen, state: State, scaling: Scaling, fitted: Fitted
     ) -> Outcome:
         assert self.temperatures is not None
-        linear, heat = fitted.readouts, self.temperatures[..., None].astype(rows.targets.dtype)
-        cooled = LinearReadout(
-            linear.weights / heat[..., None], linear.intercept / heat, linear.penalty
-        )
-        return super().judge(
-            members, chosen, state, scaling, rows, fitted._replace(readouts=cooled)
-        )
+        raw, by = fitted.readouts, self.temperatures[..., None]
+        calibrated = LinearReadout(raw.weights / by[..., None], raw.intercept / by, raw.penalty)
+        return super().judge(members, chosen, state, scaling, fitted._replace(readouts=calibrated))
 
     def numbers(self, state_size: int, penalties: int) -> tuple[int, int]:
         own, other = super().numbers(state_size, penalties), self.calibration.scorer
@@ -78,62 +73,60 @@ class _SequenceJob(Job):
     layouts: tuple[Layout, Layout]
     """Of the training sequences and of the held ones."""
     targets: Float[Array, "sequences classes"]
-    calibrates: bool
+    """Zero for a sequence without a label, and for padding."""
+    folds: Int[Array, " sequences"] | None
+    """`None` leaves the temperature at 1."""
     working: int
     """How many numbers a member holds while it runs."""
 
-    def __call__(self, batch: Batch, careful: bool) -> Outcome:
+    def __call__(self, batch: Batch, use_qr: bool) -> Outcome:
         make = lambda key, point: self.build(key, point[0])  # noqa: E731
         members = Members.stack(make, batch.keys, (batch.floats, batch.numbers))
         scorer: Any = self.scorer
-        training, held = self.layouts
+        (training, held), (data, length), y = self.layouts, self.training, self.targets
 
-        def one(member: Array, _: Outcome, penalties: Array) -> Outcome:
-            bare = bare_model(members[member], self.training, self.standardize)
+        def one(member: Array, _: Outcome, values: Array) -> Outcome:
+            bare = bare_model(members[member], data, self.standardize, length)
             model, x = represent(bare, self.summary, training)
             new = summarise(model, self.summary, held)[scorer.rows]
-            logits, status = _ridge_path(x, self.targets, self.targets.sum(1), penalties, new)
-            if self.calibrates:
-                heat, others = _temperatures(x, self.targets, penalties)
-                logits = logits / heat[:, None, None]
+            path = RegularizationPath(self.estimator, values, True)
+            logits, status = _logits(path, Dataset(x, y, y.sum(1)), new)
+            if self.folds is not None:
+                temperatures, others = _temperatures(path, x, y, self.folds)
+                logits = logits / temperatures[:, None, None]
                 status = first_failure(jnp.concatenate([status[None], others]))
-            finite = jnp.all(jnp.isfinite(x) | (self.targets.sum(1, keepdims=True) == 0))
-            scores = jax.vmap(lambda y: scorer._score(y, scorer.truth))(logits)
-            return as_outcome(scores, jnp.where(finite, status, Status.NONFINITE_STATES))
+            return as_outcome(jax.vmap(lambda y: scorer.score(y, scorer.truth))(logits), status)
 
-        shape = batch.penalties.shape
-        empty = jnp.zeros(shape, self.targets.dtype), jnp.zeros(shape, jnp.int32)
-        return batch.chosen.update(one, empty, batch.penalties)
+        return batch.chosen.update(one, self.no_outcome(*batch.values.shape), batch.values)
 
-    def numbers(self, state_size: int, penalties: int) -> tuple[int, int]:
-        return penalties, self.working + 4 * FOLDS * penalties * self.targets.size
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.targets.shape  # pyright: ignore[reportReturnType]
+
+    def numbers(self, state_size: int, values: int) -> tuple[int, int]:
+        return values, self.working + 4 * FOLDS * values * self.targets.size
 
 
-def _ridge_path(
-    x: Array, y: Array, weight: Array, penalties: Array, new: Float[Array, "rows size"]
-) -> tuple[Float[Array, "penalties rows classes"], Int[Array, " penalties"]]:
-    """The scores of new rows. The penalty does not enter the decomposition, so it is made once."""
-
-    def at(penalty: Array) -> tuple[Array, Array]:
-        readout, status = RidgeBySVD(penalty).solve(Held(x.T, y.T, weight), 1.0, jax.random.key(0))
-        return matmul(new, readout.weights) + readout.intercept[None], status
-
-    return jax.vmap(at)(penalties)
+def _logits(
+    path: RegularizationPath, data: Dataset, new: Float[Array, "rows size"]
+) -> tuple[Float[Array, "values rows classes"], Int[Array, " values"]]:
+    """The class scores of new rows, and the statuses of the fits."""
+    readouts, status = regress(None, data, path, as_key(None))
+    return jax.vmap(lambda r: matmul(new, r.weights) + r.intercept[None])(readouts), status
 
 
 def _temperatures(
-    x: Float[Array, "sequences size"], y: Array, penalties: Array
-) -> tuple[Float[Array, " penalties"], Int[Array, "folds penalties"]]:
-    folds = fold_of(y)
+    path: RegularizationPath, x: Float[Array, "sequences size"], y: Array, folds: Array
+) -> tuple[Float[Array, " values"], Int[Array, "folds values"]]:
     if x.shape[1] > len(x):
-        # Ridge regression is the same in any orthonormal basis of the rows' span.
+        # The regression is the same in any orthonormal basis of the rows' span.
         x = jnp.linalg.qr(jnp.where(y.sum(1, keepdims=True) > 0, x, 0).T, mode="r").T
 
     def without(fold: Array) -> tuple[Array, Array]:
-        scores, status = _ridge_path(x, y, jnp.where(folds == fold, 0, y.sum(1)), penalties, x)
+        scores, status = _logits(path, Dataset(x, y, jnp.where(folds == fold, 0, y.sum(1))), x)
         return jnp.where((folds == fold)[None, :, None], scores, 0), status
 
-    scores, status = over(without, jnp.arange(FOLDS))
+    scores, status = map_solves(without, jnp.arange(FOLDS))
     held = jnp.where(folds[:, None] >= 0, y, 0)
     return jax.vmap(lambda own: temperature(own, held))(scores.sum(0)), status
 
@@ -141,8 +134,9 @@ def _temperatures(
 def classifying_job(
     build: Frozen,
     blueprint: Blueprint,
-    data: Data,
+    data: SweepData,
     summary: AbstractSummary | None,
+    estimator: AbstractEstimator,
     scorer: AbstractScorer,
     standardize: bool,
     calibrates: bool,
@@ -150,36 +144,38 @@ def classifying_job(
     """The sizes of the regression, and the job. Without `calibrates`, the temperature is 1."""
     if blueprint.groups is not None:
         raise ValueError(
-            "`build` makes a reservoir with a say in its training, such as a Noisy or a Feedback, "
+            "`build` makes a reservoir that changes its own fit, such as a Noisy or a Feedback, "
             "which a sweep of classifiers cannot fit; sweep the reservoir inside it."
         )
-    settings = data.washout, standardize, scorer, data.continues
     if summary is None:
-        calibration = _calibration(build, data, standardize) if calibrates else None
-        if calibration is None:
-            return blueprint, Job(build, data.training, *settings)
-        return blueprint, _StepJob(build, data.training, *settings, calibration)
+        whole, settings = data.training, (estimator, standardize, scorer, data.continues)
+        held = fold_of(np.where(whole.used[:, None], whole.targets, 0)) == 0
+        if not calibrates or not held.any():
+            return blueprint, Job(build, blueprint.padded(whole, estimator), *settings)
+        best = one_step_scorer(temperature, data, whole, np.flatnonzero(held), 0)
+        rest = blueprint.padded(whole.only(~held), estimator)
+        calibration = Job(build, rest, estimator, standardize, best, False)
+        return blueprint, _StepJob(
+            build, blueprint.padded(whole, estimator), *settings, calibration
+        )
+
     training, held = (part._replace(targets=None) for part in data[:2])
-    outputs = blueprint.features or len(training.inputs)
+    rows, outputs = len(training.inputs), blueprint.features or len(training.inputs)
     size, scatter = summary._size(outputs), 6 * outputs**2 * isinstance(summary, ModelSpace)
     width = lane_width(blueprint.states or outputs, outputs) + 4 * size
-    layouts = lay_out(training, width, data.washout), lay_out(held, width, data.washout)
-    count = len(training.lengths) + len(held.lengths)
-    working = layouts[0].lanes * width + 8 * count * size + scatter
-    targets: Any = np.nan_to_num(data.training.targets)
-    own = summary, layouts, targets, calibrates, working
-    job = _SequenceJob(build, training, *settings, *own)
+    first, second = lay_out(training, width, data.washout), lay_out(held, width, data.washout)
+    y = np.nan_to_num(data.training.targets)
+    order, count = interleaving(y) if estimator.ordered else slice(None), tight_size(len(y))
+    layouts = (
+        first._replace(places=pad_rows(first.places[order], count)),
+        second._replace(places=pad_rows(second.places, tight_size(len(second.places)))),
+    )
+    folds = pad_rows(fold_of(y)[order], count, -1) if calibrates else None
+    working = first.lanes * width + 8 * (count + len(layouts[1].places)) * size + scatter
+    if isinstance(estimator, Ridge) and estimator.rank is None:
+        # Sequences are few, so one decomposition of their vectors is quickest.
+        estimator = KernelRidge()
+    padded = training.padded(capacity(rows) if blueprint.features else rows)
+    own = summary, layouts, pad_rows(y[order], count), folds, working
+    job = _SequenceJob(build, padded, estimator, standardize, scorer, False, *own)
     return blueprint._replace(features=size), job
-
-
-def _calibration(build: Frozen, data: Data, standardize: bool) -> Job | None:
-    training: Any = data.training
-    used = present(training) & (positions(training) >= data.washout)
-    held = np.asarray(fold_of(np.where(used[:, None], training.targets, 0))) == 0
-    if not held.any():
-        return None
-    restarts = None if training.position is None else training.position == 0
-    rows: Any = np.flatnonzero(held)
-    scorer = OneStep(temperature, training.inputs, restarts, rows, training.targets[rows])
-    rest = training.only(~held)
-    return Job(build, rest, data.washout, standardize, scorer, False)

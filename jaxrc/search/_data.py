@@ -3,13 +3,17 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
+from .._padding import padded_size
+from .._platform import choices
 from ..core import Dataset, as_dataset
 
+_FEW_ROWS = 256
 
-class Data(NamedTuple):
-    """Both timelines hold NumPy arrays. For whole sequences, targets have a row for each."""
+
+class SweepData(NamedTuple):
+    """A split, in NumPy arrays. For whole sequences, targets have a row for each."""
 
     training: Dataset
     held: Dataset
@@ -20,10 +24,19 @@ class Data(NamedTuple):
     """Whether `held` goes on from the state that `training` ends in."""
     washout: int
 
+    def capacity(self, rows: int) -> int:
+        """The padded size of so many validation rows, which tends to change with the training's."""
+        return capacity(max(rows, capacity(len(self.training.inputs)) // 4))
+
+
+def capacity(rows: int) -> int:
+    """The padded size of so many rows. An accelerator runs the padding, so it gets less."""
+    return padded_size(rows, _FEW_ROWS, 8 if choices().counted else 1)
+
 
 def split_data(
     inputs: Any, targets: Any, validation: Any, washout: int, input_size: int, dtype: np.dtype
-) -> Data:
+) -> SweepData:
     """Check the data, and hold out a trailing fraction of each series or a pair of its own."""
 
     def read(inputs: Any, targets: Any) -> Dataset:
@@ -41,13 +54,8 @@ def split_data(
                 f"`washout` {washout}, which leaves none to fit."
             )
     if overlaps and whole.position is None:
-        return _checked(Data(training, held.rows(scored), scored[scored], True, washout))
-    return _checked(Data(training, held, scored, False, washout))
-
-
-def positions(data: Dataset) -> Int[np.ndarray, " rows"]:
-    """Each row's position in its own series."""
-    return np.arange(len(data.inputs)) if data.position is None else np.asarray(data.position)
+        return _checked(SweepData(training, held.rows(scored), scored[scored], True, washout))
+    return _checked(SweepData(training, held, scored, False, washout))
 
 
 def present(data: Dataset) -> Bool[np.ndarray, " rows"]:
@@ -55,8 +63,8 @@ def present(data: Dataset) -> Bool[np.ndarray, " rows"]:
     return np.isnan(data.targets).sum(axis=1) == 0
 
 
-def _checked(data: Data) -> Data:
-    if not (present(data.training) & (positions(data.training) >= data.washout)).any():
+def _checked(data: SweepData) -> SweepData:
+    if not data.training.used.any():
         raise ValueError("`targets` is NaN in every training row after the washout.")
     if (count := np.sum(present(data.held) & data.scored)) < 2:
         raise ValueError(

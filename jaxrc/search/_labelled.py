@@ -8,34 +8,34 @@ from jaxtyping import Array, Bool, Int
 
 from ..core import Dataset, as_share, checking_pair, is_pair
 from ..training import AbstractSummary, Labels, Sequences, as_examples, error_rate, log_loss
-from ._data import Data, positions, present, split_data
+from ._data import SweepData, split_data
 from ._scoring import AbstractScorer, Score, as_scorer
 
 # Each takes the scores over the temperature, and one-hot targets.
 LABEL_SCORES: dict[str, Score] = {"log_loss": log_loss, "error_rate": error_rate}
 
 
-def errors_and_doubt(logits: Array, targets: Array) -> Array:
+def error_rate_then_loss(logits: Array, targets: Array) -> Array:
     """The error rate, plus less than one error that grows with the log loss, to break ties."""
     loss = log_loss(logits, targets)
-    return error_rate(logits, targets) + loss / (1 + loss) / (2 * len(targets))
+    return error_rate(logits, targets) + loss / (1 + loss) / (2 * targets.sum())
 
 
-def as_label_scorer(score: Any, horizon: int | None, data: Data) -> AbstractScorer:
+def as_label_scorer(score: Any, horizon: int | None, data: SweepData) -> AbstractScorer:
     """The scorer that the arguments of `sweep` ask for, when it has a `representation`."""
     if horizon is not None:
         raise ValueError(
             f"`horizon` is {horizon!r}, but a classifier makes no forecast; leave it out."
         )
     if isinstance(score, str) and score in LABEL_SCORES:
-        return as_scorer(LABEL_SCORES[score], None, data)
+        return as_scorer(LABEL_SCORES[score], None, data, 0)
     if not callable(score):
         raise ValueError(
             f"`score` is {score!r}, but a classifier's is one of {list(LABEL_SCORES)} or a "
             "function of probabilities and one-hot targets."
         )
-    if score is errors_and_doubt:
-        return as_scorer(score, None, data)
+    if score is error_rate_then_loss:
+        return as_scorer(score, None, data, 0)
     return as_scorer(lambda logits, targets: score(jax.nn.softmax(logits), targets), None, data)
 
 
@@ -48,7 +48,7 @@ class _Examples(NamedTuple):
         sequences = Sequences(self.sequences.data.rows(chosen[self.sequences.owner]))
         return _Examples(sequences, self.labels._replace(codes=self.labels.codes[chosen]))
 
-    def timeline(self) -> Dataset:
+    def dataset(self) -> Dataset:
         """With a row of targets for each sequence."""
         data = self.sequences.data
         targets = self.labels.one_hot(data.inputs.dtype, np.nan)
@@ -69,7 +69,7 @@ def split_labelled(
     washout: int,
     input_size: int,
     dtype: np.dtype,
-) -> Data:
+) -> SweepData:
     """One-hot targets: a row for each sequence if there is a summary, or else for each step."""
     shared = summary, washout, input_size, dtype
     training = _Examples(*as_examples(inputs, labels, *shared))
@@ -92,7 +92,7 @@ def split_labelled(
     if summary is None:
         return split_data(*training.regression(), held.regression(), washout, input_size, dtype)
     scored = np.ones(len(held.labels.codes), bool)
-    return Data(training.timeline(), held.timeline(), scored, False, washout)
+    return SweepData(training.dataset(), held.dataset(), scored, False, washout)
 
 
 def _last_of_each_class(
@@ -107,9 +107,8 @@ def _last_of_each_class(
     return late
 
 
-def _with_every_class(data: Data, classes: tuple[Any, ...]) -> Data:
-    fitted = present(data.training) & (positions(data.training) >= data.washout)
-    scored = present(data.held) & data.scored
+def _with_every_class(data: SweepData, classes: tuple[Any, ...]) -> SweepData:
+    fitted, scored = data.training.used, data.held.used
     seen, asked = (
         np.asarray(part.targets)[rows].any(0)
         for part, rows in ((data.training, fitted), (data.held, scored))

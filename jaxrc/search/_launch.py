@@ -5,7 +5,6 @@ Threads only call compiled code: JAX's settings, such as its precision, do not r
 """
 
 import contextlib
-import functools
 import os
 import re
 import threading
@@ -19,11 +18,9 @@ import threadpoolctl
 from jax.sharding import Mesh
 
 from .._devices import replicate
-from .._programs import COMPILER_OPTIONS
+from .._programs import compiler_options, make_room
 from ._program import Batch, Job, Outcome, program
 
-compile_quickly: Any = functools.partial(eqx.filter_jit, compiler_options=COMPILER_OPTIONS)  # pyright: ignore
-_jitted = compile_quickly(program)
 # Such a call blocks one of XLA's threads until the others have done its work. As many at once as
 # there are threads would wait for ever.
 _BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
@@ -44,22 +41,24 @@ class Launcher:
         self._programs: dict[bool, Any] = {}
         self._turn: Any = contextlib.nullcontext()
 
-    def compiled(self, batches: Batch, careful: bool) -> Any:
+    def compiled(self, batches: Batch, use_qr: bool) -> Any:
         """The program, compiled when first needed."""
-        if careful not in self._programs:
-            lowered = _jitted.lower(self._job, batches, careful, self._mesh)
+        if use_qr not in self._programs:
+            make_room()
+            jitted: Any = eqx.filter_jit(program, compiler_options=compiler_options())  # pyright: ignore
+            lowered = jitted.lower(self._job, batches, use_qr, self._mesh)
             if not self._programs and _BATCHED_LAPACK.search(lowered.as_text()):
                 self._turn = threading.Lock()
-            self._programs[careful] = lowered.compile()
-        return self._programs[careful]
+            self._programs[use_qr] = lowered.compile()
+        return self._programs[use_qr]
 
-    def start(self, batches: Batch, careful: bool) -> "Future[Outcome]":
+    def start(self, batches: Batch, use_qr: bool) -> "Future[Outcome]":
         """The scores and statuses to come, as `(devices, members, columns)`."""
-        compiled = self.compiled(batches, careful)
+        compiled = self.compiled(batches, use_qr)
 
         def run() -> Outcome:
             with self._turn:
-                return jax.block_until_ready(compiled(self._job, batches, careful, self._mesh))
+                return jax.block_until_ready(compiled(self._job, batches, use_qr, self._mesh))
 
         return self._pool.submit(run)
 

@@ -15,18 +15,30 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from .._platform import choices
-from ..core import AbstractSystem, State, settle_state
-from ..families import ESN
+from ..core import (
+    AbstractRecurrence,
+    AbstractSystem,
+    Padded,
+    State,
+    as_built_in,
+    last_state,
+    settle_state,
+    system_dtype,
+)
+from ..families import ESN, esn_update
 from ..linalg import Dense, FixedDegree, matmul
 
 _SUMMED_IN_LINE = 16
 
 
-class Members(eqx.Module):
-    """A system for each seed and point. Member `seed * points + point` is `members[that]`."""
+class Members(AbstractRecurrence):
+    """A system for each seed and point. Member `seed * points + point` is `members[that]`.
+
+    Together they are one system, which gives all the same input and joins their outputs.
+    """
 
     arrays: list[Array]
     varies: tuple[bool, ...] = eqx.field(static=True)
@@ -34,6 +46,8 @@ class Members(eqx.Module):
     join: Callable[[list[Array]], AbstractSystem] = eqx.field(static=True)
     seeds: int = eqx.field(static=True)
     points: int = eqx.field(static=True)
+    sizes: tuple[int, int] = eqx.field(static=True)
+    """One member's inputs and outputs."""
 
     @staticmethod
     def stack(make: Callable[[Any, Any], AbstractSystem], seeds: Any, points: Any) -> "Members":
@@ -50,7 +64,8 @@ class Members(eqx.Module):
             return arrays, batched[0]
 
         def one(seed: Any, point: Any) -> list[Array]:
-            arrays, static = eqx.partition(make(seed, point), eqx.is_array)
+            arrays, static = eqx.partition(system := make(seed, point), eqx.is_array)
+            found["sizes"] = system.input_size, system.output_size
             leaves, layout = jax.tree.flatten(arrays)
             found["join"] = lambda leaves: eqx.combine(jax.tree.unflatten(layout, leaves), static)
             return note([jnp.asarray(leaf) for leaf in leaves], point)
@@ -63,7 +78,8 @@ class Members(eqx.Module):
         keyed = jnp.issubdtype(seeds.dtype, jax.dtypes.prng_key)
         alone = keyed and str(jax.random.key_impl(seeds)) != "threefry2x32"
         arrays = lax.map(for_seed, seeds) if alone else _over_seeds(for_seed, seeds)
-        return Members(arrays, found["varies"], found["join"], _length(seeds), _length(points))
+        counts = _length(seeds), _length(points)
+        return Members(arrays, found["varies"], found["join"], *counts, found["sizes"])
 
     def __len__(self) -> int:
         return self.seeds * self.points
@@ -73,70 +89,48 @@ class Members(eqx.Module):
         pairs = zip(self.arrays, self.varies, strict=True)
         return self.join([a[seed][..., point] if own else a[seed] for a, own in pairs])
 
-    def init_state(self, u: Float[Array, " inputs"]) -> State:
-        """Every member's initial state. Its arrays are `(seeds, ..., points)`."""
+    @property
+    def input_size(self) -> int:
+        return self.sizes[0]
+
+    @property
+    def output_size(self) -> int:
+        return len(self) * self.sizes[1]
+
+    def init_state(self) -> State:
+        """Its arrays are `(seeds, ..., points)`."""
 
         def one(system: AbstractSystem) -> State:
+            u = jnp.zeros(system.input_size, system_dtype(system))
             return settle_state(system, system.init_state(), u)
 
         return self._by_seed(lambda arrays: self._by_point(one, arrays))
 
-    def last_state(self, inputs: Float[Array, "rows inputs"]) -> State:
+    def last_state(self, data: Padded) -> State:
         """Every member's state after a run. Points whose states are alike run once."""
+        return self._by_seed(lambda arrays: self._by_point(lambda s: last_state(s, data), arrays))
 
-        def one(system: AbstractSystem) -> State:
-            first = settle_state(system, system.init_state(), inputs[0])
-            return lax.scan(lambda x, u: (system.step(x, u)[0], None), first, inputs)[0]
+    def step(self, state: State, u: Float[Array, " inputs"]) -> tuple[State, Array]:
+        state, y = self.step_each(state, u[None, :, None])
+        # Transposing here, in the cache, is several times faster than after the run.
+        return state, y.swapaxes(1, 2).ravel()
 
-        return self._by_seed(lambda arrays: self._by_point(one, arrays))
-
-    def step(
+    def step_each(
         self, state: State, u: Float[Array, "#seeds inputs #points"]
     ) -> tuple[State, Float[Array, "seeds outputs points"]]:
-        """One step of every member."""
+        """One step of every member, on its own input."""
 
         def for_seed(arrays: list[Array], state: State, u: Array) -> tuple[State, Array]:
-            if self._is_plain_network(arrays):
-                pairs = zip(arrays, self.varies, strict=True)
-                state = _step_network(
-                    self.join([a if own else a[..., None] for a, own in pairs]), state, u
-                )
+            pairs = list(zip(arrays, self.varies, strict=True))
+            network = as_built_in(self.join([a if own else a[..., None] for a, own in pairs]))
+            one_pattern = all(eqx.is_inexact_array(a) or not own for a, own in pairs)
+            if one_pattern and _is_plain_network(network):
+                state = _step_network(network, state, u)
                 return state, state
             u = jnp.broadcast_to(u, (len(u), self.points))
             return self._by_point(lambda system, x, v: system.step(x, v), arrays, state, u)
 
         return self._by_seed(for_seed, state, jnp.broadcast_to(u, (self.seeds, *u.shape[1:])))
-
-    def run(
-        self,
-        state: State,
-        inputs: Float[Array, "rows inputs"],
-        restarts: Bool[Array, " rows"] | None,
-        real: Bool[Array, " rows"] | None = None,
-    ) -> tuple[State, Float[Array, "rows members outputs"]]:
-        """Drive all members. A row that is not `real` leaves the state as it is."""
-        advance = self.stepper(inputs[0], restarts is not None)
-
-        def step(state: State, row: Any) -> tuple[State, Array]:
-            after, y = advance(state, *row[:2])
-            # Transposing here, in the cache, is several times faster than after the run.
-            y = lax.collapse(y.swapaxes(1, 2), 0, 2)
-            return after if real is None else _select(row[2], after, state), y
-
-        return lax.scan(step, state, (inputs, restarts, real), unroll=choices().unroll)
-
-    def stepper(
-        self, like: Float[Array, " inputs"], restarting: bool
-    ) -> Callable[[State, Array, Any], tuple[State, Array]]:
-        """A step on one input for all, from the initial state if a third argument is set."""
-        first = self.init_state(like) if restarting else None
-
-        def advance(state: State, u: Array, restart: Any) -> tuple[State, Array]:
-            return self.step(
-                _select(restart, first, state) if restarting else state, u[None, :, None]
-            )
-
-        return advance
 
     def _by_seed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         numbered = (jnp.arange(self.seeds), self.arrays, *arguments)
@@ -151,17 +145,11 @@ class Members(eqx.Module):
             axis_size=self.points,
         )(arrays, *arguments)
 
-    def _is_plain_network(self, arrays: list[Array]) -> bool:
-        system = self.join(arrays)
-        if type(system) is not ESN or type(system.A) not in (Dense, FixedDegree):
-            return False
-        pairs = zip(arrays, self.varies, strict=True)
-        one_pattern = all(eqx.is_inexact_array(a) or not own for a, own in pairs)
-        return one_pattern and eqx.is_array(system.B) and system.E is None and system.e is None
 
-
-def _select(first: Bool[Array, ""], a: State, b: State) -> State:
-    return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
+def _is_plain_network(system: Any) -> bool:
+    if type(system) is not ESN or type(system.A) not in (Dense, FixedDegree):
+        return False
+    return eqx.is_array(system.B) and system.E is None and system.e is None
 
 
 def _length(tree: Any) -> int:
@@ -192,9 +180,8 @@ def _step_network(
         total = functools.reduce(operator.add, map(link, range(first)))
         if first < len(values):
             total = lax.fori_loop(first, len(values), lambda k, s: s + link(k), total)
-    update = network.activation(total + products(network.B, u) + network.bias)
-    leak = jnp.atleast_2d(network.leak)
-    return (1 - leak) * state + leak * update
+    preactivation = total + products(network.B, u) + network.bias
+    return esn_update(state, preactivation, jnp.atleast_2d(network.leak), network.activation)
 
 
 def products(
@@ -238,12 +225,3 @@ class Chosen(eqx.Module):
             )
 
         return lax.fori_loop(0, self.count, one, results)
-
-
-def over(function: Callable[[Any], Any], arguments: Any) -> Any:
-    """`vmap` on an accelerator, and one after another on a CPU.
-
-    There a batch of LAPACK calls blocks one of XLA's threads until the others have done its work,
-    so that programs which run at once could wait for each other for ever.
-    """
-    return jax.vmap(function)(arguments) if choices().side_by_side else lax.map(function, arguments)

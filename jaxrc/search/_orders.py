@@ -10,13 +10,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size
 from .._status import Status, has_failed
-from ..core import Scaling, State, as_one_series
+from ..core import Dataset, Scaling, State, as_built_in, as_one_series, last_state
 from ..families import LinearSystem, Model
 from ..reduction import Reduction, balanced_projection, balanced_truncation, restrict_to_leading
-from ._fitting import Fitted, Rows, block_rows
+from ._fitting import Fitted
 from ._members import Chosen, Members
 from ._program import Job, Outcome
-from ._study import Study, Table
+from ._scoring import SCORED_BLOCK
+from ._study import Part, Study, Table
 
 
 class _ReducingJob(Job):
@@ -25,15 +26,12 @@ class _ReducingJob(Job):
     orders: Int[Array, " orders"]
     highest: int
     key: PRNGKeyArray
+    washout: int
+    sampled: Dataset
+    """The training rows without padding, since balancing compiles for their number."""
 
     def judge(
-        self,
-        members: Members,
-        chosen: Chosen,
-        state: State,
-        scaling: Scaling,
-        rows: Rows,
-        fitted: Fitted,
+        self, members: Members, chosen: Chosen, state: State, scaling: Scaling, fitted: Fitted
     ) -> Outcome:
         def one(member: Array, _: Outcome, own: Fitted) -> Outcome:
             readout, fit_status = jax.tree.map(lambda a: a[0], own)
@@ -43,19 +41,16 @@ class _ReducingJob(Job):
             readouts = jax.tree.map(
                 lambda a: a[:, None], jax.vmap(lambda order: cut(order).readout)(self.orders)
             )
-            start = lanes.init_state(rows.inputs[0])
-            if self.continues:
-                start = lanes.run(start, rows.inputs, None)[0]
+            scaled = self._scaled(members[member])[1]
+            start = last_state(lanes, scaled) if self.continues else lanes.init_state()
             scores = self.scorer(lanes, start, scaling, readouts)[:, 0]
             return scores, jnp.full(scores.shape, _worse(fit_status, status), jnp.int32)
 
-        shape = len(members), len(self.orders)
-        empty = jnp.zeros(shape, rows.targets.dtype), jnp.zeros(shape, jnp.int32)
-        size = members[0].state_size
+        empty, size = self.no_outcome(len(members), 1), members[0].state_size
         cut = chosen.update(one, empty, fitted) if size else empty
         if self.highest < size:
             return cut
-        whole = super().judge(members, chosen, state, scaling, rows, fitted)
+        whole = super().judge(members, chosen, state, scaling, fitted)
         return jax.tree.map(lambda a, b: jnp.where(self.orders[None] < size, a, b), cut, whole)
 
     def judge_models(self, models: Members) -> tuple[Array, Array]:
@@ -70,25 +65,23 @@ class _ReducingJob(Job):
             return reduced[0], jnp.full(len(self.orders), reduced[1])
         return jax.tree.map(lambda a, b: jnp.where(self.orders < size, a, b), reduced, whole)
 
-    def columns(self, penalties: int) -> int:
-        return len(self.orders)
+    def no_outcome(self, members: int, values: int) -> Outcome:
+        return super().no_outcome(members, len(self.orders))
 
     def _cutter(self, model: Model) -> tuple[Any, Int[Array, ""]]:
         """A function from an order to the model whose later states are held at zero."""
         highest = min(self.highest, model.state_size)
-        if type(model.reservoir) is LinearSystem:
+        if type(as_built_in(model.reservoir)) is LinearSystem:
             reduction = balanced_truncation(model, highest)
             return lambda order: restrict_to_leading(model, reduction, order), reduction.status
-        system, (inputs, *_) = as_one_series(model, self.training)
+        system, (inputs, *_) = as_one_series(model, self.sampled)
         reduction = balanced_projection(system, inputs, highest, washout=self.washout, key=self.key)
         return lambda order: _projected(model, reduction, order), reduction.status
 
-    def numbers(self, state_size: int, penalties: int) -> tuple[int, int]:
-        rows, orders = len(self.training.inputs), len(self.orders)
+    def numbers(self, state_size: int, values: int) -> tuple[int, int]:
+        rows, orders = len(self.sampled.inputs), len(self.orders)
         balancing = state_size * (6 * rows + 8 * min(rows, state_size))
-        lanes = (
-            2 * state_size * (self.highest + min(len(self.scorer.inputs), block_rows(state_size)))
-        )
+        lanes = 2 * state_size * (self.highest + SCORED_BLOCK)
         return orders, balancing + orders * (lanes + self.scorer.numbers(state_size, 1))
 
 
@@ -117,7 +110,12 @@ def score_orders(
         raise ValueError(f"`orders` is {orders!r}, expected a list of sizes, such as [4, 8, 16].")
     orders = tuple(as_size("orders", order) for order in orders)
     extra = {"orders": np.array(orders, np.int32), "highest": max(orders), "key": as_key(key)}
-    parts = [part._replace(job=_ReducingJob(**vars(part.job), **extra)) for part in study.parts]
+
+    def reducing(part: Part) -> Part:
+        own = {"washout": part.data.washout, "sampled": part.data.training}
+        return part._replace(job=_ReducingJob(**vars(part.job), **extra, **own))
+
+    parts = list(map(reducing, study.parts))
     table = Table.pending(len(penalties), len(orders))
     study._replace(parts=parts).fill(table, penalties, label="Reducing")
     return orders, table

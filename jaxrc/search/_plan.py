@@ -10,10 +10,13 @@ import numpy as np
 from jaxtyping import Bool, Int, PRNGKeyArray
 
 from .._checks import as_dtype
+from .._padding import tight_size
 from .._platform import choices
 from ..core import (
     AbstractSystem,
+    Dataset,
     Groups,
+    Padded,
     check_system,
     even_chunks,
     has_fit_hook,
@@ -22,6 +25,8 @@ from ..core import (
     traits,
 )
 from ..families import VolterraKernel
+from ..readouts import AbstractEstimator
+from ._data import capacity
 from ._fitting import block_rows
 from ._frozen import Frozen
 from ._grid import Group
@@ -39,34 +44,44 @@ class Blueprint(NamedTuple):
     states: int
     weights: int
     groups: Groups | None
-    """`None` unless the members have a say in their training. `features` are then one group's."""
+    """`None` unless the members have a `_prepare` hook. `features` are then one group's."""
     dtype: np.dtype
 
-    def numbers(self, rows: int, outputs: int, penalties: int) -> tuple[int, int]:
+    def padded(self, data: Dataset, estimator: AbstractEstimator) -> Padded:
+        """Training rows for members of these sizes. Where padding costs work, there is little."""
+        rows = len(data.inputs)
+        if self.features is None:
+            return data.padded(rows)
+        if rows < self.features:
+            return data.padded(min(tight_size(rows), self.features - 1))
+        alone = self.groups or estimator.holds_rows or getattr(estimator, "rank", None)
+        return data.padded(tight_size(rows) if alone else capacity(rows))
+
+    def numbers(
+        self, rows: int, outputs: int, penalties: int, estimator: AbstractEstimator
+    ) -> tuple[int, int]:
         """How many numbers each member holds during a fit, and how many more while it is solved."""
         if self.groups is not None and self.features is not None:
             # Such members are fitted in turn, a group at a time, with the blocks that `fit` takes.
             number, shared = self.groups
             data = 8 * rows * (self.inputs + outputs)
             rows, own = rows * number if shared else rows, max(outputs // number, 1)
-            block = (
-                4
-                * even_chunks(rows, most_scanned_rows(self.features, self.dtype.itemsize))
-                * self.features
-            )
+            block = even_chunks(rows, most_scanned_rows(self.features, self.dtype.itemsize))
             models = penalties * (3 * outputs * (self.features + outputs) + 4 * self.states)
-            solving = sum(self._replace(groups=None).numbers(rows, own, penalties))
-            return 4 * self.weights, solving + data + block + models
+            solving = sum(self._replace(groups=None).numbers(rows, own, penalties, estimator))
+            return 4 * self.weights, solving + data + 4 * block * self.features + models
         features = rows if self.features is None else self.features
         held = 4 * (self.weights + self.states) + 3 * penalties * features * outputs
         together = penalties if choices().side_by_side and penalties < MANY_PENALTIES else 1
         if self.features is None:
             return held + 2 * rows**2, 12 * together * rows**2
-        if rows < features:
-            return held + 2 * rows * features, 4 * rows * features + 6 * rows**2
-        side, block = int(1.1 * features) + outputs + 33, min(rows, block_rows(features))
-        solving = (6 + 3 * together) * side**2 + 4 * block * side
-        return held + 2 * block * features + 2 * side**2, solving
+        if rows < features or estimator.holds_rows:
+            return held + 2 * rows * features, 4 * rows * features + 6 * min(rows, features) ** 2
+        rank, folds = getattr(estimator, "rank", None), getattr(estimator, "folds", 1)
+        side = int(1.1 * min(features, rank or features)) + outputs + 33
+        block = min(rows, block_rows(features))
+        solving = (6 * folds + 3 * together) * side**2 + 4 * block * (features if rank else side)
+        return held + 2 * block * features + 2 * folds * side**2, solving
 
 
 def inspect(

@@ -12,9 +12,10 @@ from .._status import Status
 from .._text import label
 from ..core import AbstractSystem
 from ..families import Ensemble
-from ..readouts import Ridge
+from ..readouts import AbstractEstimator, path_parameter
 from ..training import fit, fit_classifier
 from ._orders import score_orders
+from ._readouts import Readouts
 from ._scores import Scores
 from ._study import Study, Table
 
@@ -27,7 +28,9 @@ class Refit(NamedTuple):
     washout: int
     standardize: bool
 
-    def __call__(self, reservoir: AbstractSystem, readout: Ridge, representation: Any) -> Any:
+    def __call__(
+        self, reservoir: AbstractSystem, readout: AbstractEstimator, representation: Any
+    ) -> Any:
         """A model, or with a representation a classifier."""
         options: Any = {
             "readout": readout,
@@ -43,24 +46,23 @@ class Sweep(Scores):
     """The scores of a sweep, and the models that it leads to. Printing it ranks the points.
 
     Attributes:
-        axes: Each axis's name and values, in order: the grid's, then "seed", then "penalty".
+        axes: Each axis's name and values, in order: the grid's, then "seed", then "penalty", or
+            "readout" if the sweep was given estimators in place of penalties.
         scores: A NumPy array with those axes. Lower is better, and a failure is infinite.
         status: The same, of `Status` codes.
         keys: Each seed's key.
     """
 
-    def __init__(
-        self, study: Study, penalties: Float[np.ndarray, " penalties"], table: Table, refit: Refit
-    ) -> None:
-        super().__init__(study.grid, "penalty", tuple(penalties.tolist()), *table)
-        self._study, self._refit = study, refit
+    def __init__(self, study: Study, readouts: Readouts, table: Table, refit: Refit) -> None:
+        super().__init__(study.grid, *readouts.axis, *table)
+        self._study, self._readouts, self._refit = study, readouts, refit
         self.keys: PRNGKeyArray = study.keys
 
     @property
     def best(self) -> dict[str, Any]:
-        """The point with the lowest mean over seeds, and its `penalty`."""
+        """The point with the lowest mean over seeds, and its `penalty` or `readout`."""
         point, column = self._best()
-        return self._grid.point(point) | {"penalty": self.axes["penalty"][column]}
+        return self._grid.point(point) | {self._column: self.axes[self._column][column]}
 
     @functools.cached_property
     def model(self) -> Any:
@@ -91,9 +93,7 @@ class Sweep(Scores):
         """
         self._require_regression("reduce", "pass the `.model` of its classifier to jaxrc.reduce")
         columns = self._by_point().argmin(axis=2).reshape(-1, 1)
-        orders, table = score_orders(
-            self._study, np.array(self.axes["penalty"])[columns], orders, key
-        )
+        orders, table = score_orders(self._study, self._readouts.values[columns], orders, key)
         return Scores(self._grid, "order", orders, *table)
 
     def table(self, rows: int | None = 10) -> str:
@@ -107,10 +107,10 @@ class Sweep(Scores):
             notes = [
                 f"{n} {Status(code).name}" for code, n in zip(codes, counts, strict=True) if code
             ]
-            figures = (self.axes["penalty"][column], own.mean(), own.min(), own.max())
+            figures = (self.axes[self._column][column], own.mean(), own.min(), own.max())
             return [*map(label, figures), ", ".join(notes) or "ok"]
 
-        return self._table(["penalty", "mean", "least", "most", "status"], cells, rows)
+        return self._table([self._column, "mean", "least", "most", "status"], cells, rows)
 
     def _require_regression(self, method: str, remedy: str) -> None:
         if self._study.representation is not None:
@@ -118,7 +118,8 @@ class Sweep(Scores):
 
     def _preference(self) -> Float[np.ndarray, " #columns"]:
         # Error rates often tie, and the stronger penalty is then the safer one.
-        return -np.array(self.axes["penalty"]) * (self._study.representation is not None)
+        sign = 1 if path_parameter(self._readouts.estimator) == "radius" else -1
+        return sign * self._readouts.values * (self._study.representation is not None)
 
     def _best(self) -> tuple[int, int]:
         if not np.isfinite(self.scores).any():
@@ -130,5 +131,4 @@ class Sweep(Scores):
         group, _, _, job = next(part for part in self._study.parts if point in part.group.points)
         floats = {n: jnp.asarray(a[group.points == point][0]) for n, a in group.floats.items()}
         reservoir = job.build(self.keys[seed], floats)
-        ridge = Ridge(self.axes["penalty"][column])
-        return self._refit(reservoir, ridge, self._study.representation)
+        return self._refit(reservoir, self._readouts.at(column), self._study.representation)

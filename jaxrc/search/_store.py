@@ -10,7 +10,6 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,11 +18,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._atomic import atomic_write
 from .._checks import as_dtype
 from .._devices import fetch, shard
+from .._programs import program
 from ..core import scan
 from ..families import VolterraKernel
-from ._data import positions
 from ._frozen import Frozen
-from ._scoring import SCORES, Forecasts
+from ._readouts import Readouts
+from ._scoring import SCORES, ForecastScorer
 from ._study import PENDING, Part, Record, Study, Table
 
 FORMAT_VERSION = 1
@@ -37,7 +37,7 @@ _PROBE_TOLERANCE = 1e-4
 
 
 def open_directory(
-    directory: str | os.PathLike[str] | None, study: Study, penalties: np.ndarray, table: Table
+    directory: str | os.PathLike[str] | None, study: Study, readouts: Readouts, table: Table
 ) -> Record:
     """Fill `table` with what the directory holds, and return a function that adds members to it.
 
@@ -49,7 +49,7 @@ def open_directory(
     leads = study.mesh.devices[0].process_index == jax.process_index()
     if leads:
         try:
-            _claim(path, _describe(study, penalties))
+            _claim(path, _describe(study, readouts))
             _read(path, table)
         except (OSError, ValueError) as error:
             failure = error
@@ -111,7 +111,7 @@ def _claim(path: Path, description: dict[str, Any]) -> None:
 
 
 def _differs(name: str, saved: dict[str, Any], description: dict[str, Any]) -> bool:
-    if name == "representation":
+    if name in ("representation", "readout"):
         return saved.get(name) != description[name]
     if name not in ("build", "score function"):
         return json.dumps(saved[name]) != json.dumps(description[name])
@@ -137,13 +137,13 @@ def _read(path: Path, table: Table) -> None:
             ) from error
 
 
-def _describe(study: Study, penalties: np.ndarray) -> dict[str, Any]:
+def _describe(study: Study, readouts: Readouts) -> dict[str, Any]:
     """All that decides the scores. Functions cannot be compared, so what they give stands in."""
     data, job = study.parts[0].data, study.parts[0].job
     function, example = job.scorer.function, job.scorer.example()
     name = next((name for name, known in SCORES.items() if known is function), None)
     error = (np.nanstd(example) * _wave(*example.shape)).astype(example.dtype)
-    wrong = [] if name else [jnp.asarray(example + size * error) for size in _PROBE_ERRORS]
+    wrong = [] if name else [example + size * error for size in _PROBE_ERRORS]
     columns = study.grid.columns.items()
     description = {
         "version": FORMAT_VERSION,
@@ -152,16 +152,17 @@ def _describe(study: Study, penalties: np.ndarray) -> dict[str, Any]:
         | {f"of {n}": c.values if n in study.grid.axes else _spread(c) for n, c in columns},
         "seeds": len(study.keys),
         "key": jax.random.key_data(study.keys)[0],
-        "penalties": penalties,
+        "penalties": readouts.values,
+        "readout": readouts.describe(),
         "dtype": [part.blueprint.dtype.name for part in study.parts],
         "washout": data.washout,
         "standardize": job.standardize,
         "validation": [len(data.training.inputs), int(data.scored.sum()), data.continues],
-        "inputs": _digest(*(a for t in data[:2] for a in (t.inputs, positions(t)))),
+        "inputs": _digest(*(a for t in data[:2] for a in (t.inputs, t.positions))),
         "targets": _digest(data.training.targets, data.held.targets),
         "score": name,
-        "horizon": len(example) if isinstance(job.scorer, Forecasts) else None,
-        "score function": [float(function(y, jnp.asarray(example))) for y in wrong],
+        "horizon": len(example) if isinstance(job.scorer, ForecastScorer) else None,
+        "score function": [float(function(y, example)) for y in wrong],
         "build": [_probe(part, study.keys[0]) for part in study.parts],
     }
     return json.loads(json.dumps(description, default=_plain))
@@ -197,7 +198,7 @@ def _probe(part: Part, key: PRNGKeyArray) -> Float[Array, "points rows"]:
     return _norms(part.job.build, floats, key, jnp.asarray(inputs))
 
 
-@eqx.filter_jit
+@program
 def _norms(build: Frozen, floats: Any, key: PRNGKeyArray, inputs: Array) -> Array:
     def one(floats: Any) -> Array:
         system = build(key, floats)

@@ -17,7 +17,7 @@ from .._memory import device_bytes, require_memory
 from .._platform import choices
 from .._status import Status
 from ..training import ModelSpace, as_summary
-from ._data import Data
+from ._data import SweepData
 from ._grid import Grid, Group
 from ._launch import Launcher, launching, most_threads
 from ._members import Chosen
@@ -35,7 +35,7 @@ class Part(NamedTuple):
 
     group: Group
     blueprint: Blueprint
-    data: Data
+    data: SweepData
     job: Job
 
 
@@ -99,9 +99,9 @@ class Study(NamedTuple):
 
     def _plan(self, part: Part, penalties: int) -> tuple[tuple[int, int], int]:
         """The shape of a part's batches and how many run at once, or a refusal."""
-        group, blueprint, data, job = part
-        rows, outputs = data.training.targets.shape
-        fitting = blueprint.numbers(rows, outputs, penalties)
+        group, blueprint, _, job = part
+        rows, outputs = job.shape
+        fitting = blueprint.numbers(rows, outputs, penalties, job.estimator)
         judging = job.numbers(blueprint.states or rows, penalties)
         held, solving = (blueprint.dtype.itemsize * (fitting[i] + judging[i]) for i in (0, 1))
         name = f"One member of {blueprint.features or rows:,} features"
@@ -130,7 +130,7 @@ class Study(NamedTuple):
         keys = np.asarray(jax.random.key_data(self.keys))
         many = penalties.shape[1] >= MANY_PENALTIES
 
-        def start(tile: Tile, wanted: np.ndarray, careful: bool) -> Any:
+        def start(tile: Tile, wanted: np.ndarray, use_qr: bool) -> Any:
             order = np.argsort(~wanted, axis=1, kind="stable").astype(np.int32)
             parts = (
                 keys[tile.seeds],
@@ -140,7 +140,7 @@ class Study(NamedTuple):
             )
             bits, *rest, order, count = shard((*parts, order, wanted.sum(1, np.int32)), self.mesh)
             own = jax.random.wrap_key_data(bits, impl=jax.random.key_impl(self.keys))
-            return launcher.start(Batch(own, *rest, Chosen(order, count)), careful)  # pyright: ignore
+            return launcher.start(Batch(own, *rest, Chosen(order, count)), use_qr)  # pyright: ignore
 
         def numbers(tile: Tile) -> Int[np.ndarray, "devices members"]:
             members = part.group.points[tile.points][:, None] * len(keys) + tile.seeds[:, :, None]

@@ -4,18 +4,19 @@ import copy
 import functools
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from .._checks import as_key, as_positive, as_real, as_size, require_host
+from .._checks import as_key, as_positive, as_size, require_host
 from .._devices import as_mesh, require_same
 from .._status import Status
 from ..core import AbstractSystem
+from ..readouts import AbstractEstimator
 from ..training import ModelSpace, as_summary
 from ._classifying import classifying_job
 from ._data import split_data
@@ -23,6 +24,7 @@ from ._grid import Grid, require_members
 from ._labelled import LABEL_SCORES, as_label_scorer, split_labelled
 from ._plan import inspect
 from ._program import Job
+from ._readouts import as_estimators, as_readouts
 from ._result import Refit, Sweep
 from ._scoring import Score, as_scorer
 from ._store import open_directory
@@ -40,6 +42,7 @@ def sweep(
     key: PRNGKeyArray | None,
     seeds: int = 1,
     penalties: Any = None,
+    readout: AbstractEstimator | Sequence[AbstractEstimator] | None = None,
     washout: int = 0,
     validation: Any = 0.2,
     score: str | Score | None = None,
@@ -51,7 +54,7 @@ def sweep(
     batch_size: int | None = None,
     memory: float | None = None,
 ) -> Sweep:
-    """Fit a ridge readout on every reservoir of a grid, for every penalty, and score each.
+    """Fit a readout on every reservoir of a grid, for every penalty, and score each.
 
     Args:
         build: `build(key=..., **point)` makes a reservoir. It is traced, so it must be pure.
@@ -62,6 +65,9 @@ def sweep(
         key: Seed `i` builds with `jax.random.split(key, seeds)[i]`, at every point.
         seeds: How many reservoirs to draw at each point.
         penalties: Those of `Ridge`; `None` is a path that suits the precision.
+        readout: In place of `Ridge`: a `Ridge` with a `rank` or a `KernelRidge`, at each of
+            `penalties`. Or without `penalties`, any of those, a `RidgeCV` or a
+            `ConstrainedLeastSquares`, or a list of one kind; the last axis is then "readout".
         washout: Steps at the start of each series that are neither fitted nor scored.
         validation: The trailing fraction of each series that is scored and not fitted, or an
             `(inputs, targets)` pair. With a label for each sequence, the fraction is of each
@@ -80,25 +86,38 @@ def sweep(
 
     Returns:
         Scores and statuses by axis, the best point, and its model.
+
+    Examples:
+        >>> import functools, numpy as np, jaxrc
+        >>> wave, build = np.sin(0.3 * np.arange(300)), functools.partial(jaxrc.ESN, 1, 20)
+        >>> result = jaxrc.sweep(build, {"leak": [0.5, 1.0]}, wave[:-1], wave[1:], key=None)
+        >>> list(result.axes), result.scores.shape
+        (['leak', 'seed', 'penalty'], (2, 1, 8))
     """
-    arguments = (grid, inputs, targets, key, penalties, validation, representation)
+    arguments = (grid, inputs, targets, key, penalties, readout, validation, representation)
     require_host("sweep", "`fit`", arguments)
     if not isinstance(directory, str | os.PathLike | None):
         raise TypeError(f"`directory` must be a path or None, but is {directory!r:.80}.")
+    grid, estimator = Grid(grid), as_estimators(readout)[0]
     options = washout, validation, score, horizon, standardize, devices, batch_size, memory
     study = prepare(
-        build, Grid(grid), inputs, targets, as_key(key), seeds, *options, representation
+        build, grid, inputs, targets, as_key(key), seeds, estimator, *options, representation
     )
-    penalties = as_penalties(penalties, study.parts[0].blueprint.dtype, representation is not None)
-    require_same(study.mesh, penalties=penalties, directory=directory is None)
-    table = Table.pending(len(study.grid) * len(study.keys), len(penalties))
-    record = open_directory(directory, study, penalties, table)
-    study.fill(table, np.broadcast_to(penalties, table.scores.shape), record)
+    dtype, labelled = study.parts[0].blueprint.dtype, representation is not None
+    readouts = as_readouts(readout, penalties, dtype, labelled)
+    if readouts.listed and "readout" in grid.columns:
+        raise ValueError("`grid` has the name 'readout', which `readout` needs; rename that axis.")
+    require_same(
+        study.mesh, penalties=readouts.values, readout=estimator, directory=directory is None
+    )
+    table = Table.pending(len(study.grid) * len(study.keys), len(readouts.values))
+    record = open_directory(directory, study, readouts, table)
+    study.fill(table, np.broadcast_to(readouts.values, table.scores.shape), record)
     if not np.isfinite(table.scores).any():
         faults = ", ".join(Status(code).name for code in np.unique(table.status))
         warnings.warn(f"Every member of the sweep failed, with status {faults}.", stacklevel=2)
     refit = Refit(*copy.deepcopy((inputs, targets)), study.parts[0].data.washout, bool(standardize))
-    return Sweep(study, penalties, table, refit)
+    return Sweep(study, readouts, table, refit)
 
 
 def prepare(
@@ -108,6 +127,7 @@ def prepare(
     targets: Any,
     key: PRNGKeyArray,
     seeds: int,
+    estimator: AbstractEstimator,
     washout: int,
     validation: Any,
     score: Any,
@@ -143,10 +163,13 @@ def prepare(
         frozen, blueprint = inspect(build, group, keys[0])
         data, scorer = problem(blueprint.inputs, blueprint.dtype)
         if labelled:
-            settings = summary, scorer, standardize, score != "error_rate"
+            settings = summary, estimator, scorer, standardize, score != "error_rate"
             blueprint, job = classifying_job(frozen, blueprint, data, *settings)
         else:
-            job = Job(frozen, data.training, washout, standardize, scorer, data.continues)
+            training = blueprint.padded(data.training, estimator)
+            job = Job(frozen, training, estimator, standardize, scorer, data.continues)
+        # The study plans the memory, so only the number of rows is for the estimator to check.
+        estimator.check(1, 1, len(data.training.targets), blueprint.dtype)
         parts.append(Part(group, blueprint, data, job))
     mesh = as_mesh(jax.devices() if devices is None else devices)
     batch_size = None if batch_size is None else as_size("batch_size", batch_size)
@@ -182,22 +205,3 @@ def split_key(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
     keys = jax.random.split(key, count)
     typed = jnp.issubdtype(keys.dtype, jax.dtypes.prng_key)
     return keys if typed else jax.random.wrap_key_data(keys)
-
-
-def as_penalties(
-    penalties: Any, dtype: np.dtype, labelled: bool = False
-) -> Float[np.ndarray, " penalties"]:
-    """The given ones, or eight that span what the precision resolves, or what labels need."""
-    if penalties is None:
-        powers = range(-12, 3, 2) if dtype == np.float64 else range(-5, 3)
-        powers = range(-4, 4) if labelled else powers
-        return np.array([float(f"1e{power}") for power in powers])
-    path = np.atleast_1d(np.asarray(as_real("penalties", penalties), np.float64))
-    if path.ndim != 1 or not path.size:
-        raise ValueError(
-            f"`penalties` has shape {path.shape}, expected a list of numbers, "
-            "such as [1e-6, 1e-4, 1e-2]."
-        )
-    if (bad := ~((path >= 0) & (path <= np.finfo(dtype).max))).any():  # pyright: ignore
-        raise ValueError(f"`penalties` must be finite and not negative, but holds {path[bad][0]}.")
-    return path

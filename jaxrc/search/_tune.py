@@ -15,19 +15,20 @@ from ..core import as_batch, is_pair
 from ..families import ESN
 from ..readouts import Ridge
 from ..training import ModelSpace
+from ._gradient import score_gradient
 from ._grid import Grid
-from ._labelled import errors_and_doubt
+from ._labelled import error_rate_then_loss
+from ._readouts import as_penalties
 from ._result import Refit
 from ._scoring import Score, lost_time_and_margin
-from ._slopes import slopes
 from ._study import Study, Table
-from ._sweep import as_penalties, prepare, split_key
+from ._sweep import prepare, split_key
 
 _ROUND = 16
 _LONGEST_DEFAULT_WASHOUT = 200
-# The search runs in the unit cube. Each side is a range, and whether it is spread by logarithm.
-# A leak stops at 1, so that the end of its side stands for a network without one.
-_SIDES = {
+# The search runs in the unit cube. Each dimension has a range, which may be logarithmic.
+# A leak stops at 1, so that the end of its range stands for a network without one.
+_RANGES = {
     "spectral_radius": (0.05, 1.5, False),
     "leak": (0.04, 1.0, True),
     "input_scale": (0.001, 4.0, True),
@@ -37,14 +38,19 @@ _SIDES = {
 
 class Trial(NamedTuple):
     score: float
-    place: Float[np.ndarray, " sides"]
+    point: Float[np.ndarray, " dimensions"]
     penalty: float
     key: PRNGKeyArray
 
     @property
+    def place(self) -> Float[np.ndarray, " dimensions"]:
+        """Another name for `point`."""
+        return self.point
+
+    @property
     def settings(self) -> dict[str, float]:
         """The keywords of `ESN`."""
-        return _settings(self.place)
+        return _settings(self.point)
 
 
 def tune(
@@ -81,6 +87,12 @@ def tune(
 
     Returns:
         A `Model`, or with a `representation` a `Classifier`.
+
+    Examples:
+        >>> import jaxrc
+        >>> inputs, targets = jaxrc.datasets.narma(300)
+        >>> jaxrc.tune(inputs, targets, size=20, key=None, budget=16).state_size
+        20
     """
     require_host("tune", "`fit`", inputs, targets, key, validation, representation)
     search = Search(
@@ -119,7 +131,7 @@ class Search:
         self._representation, self._labelled = representation, representation is not None
         self._data, self._resolved = (inputs, targets), resolved
         if score == ("error_rate" if self._labelled else "valid_time"):
-            score = errors_and_doubt if self._labelled else lost_time_and_margin
+            score = error_rate_then_loss if self._labelled else lost_time_and_margin
         self._options = self.washout, validation, score, horizon, True
         self._bar = tqdm(disable=True)
 
@@ -135,67 +147,70 @@ class Search:
         self._bar = tqdm(None, "Tuning", rounds * _ROUND, unit="member", leave=False, disable=None)
         with self._bar:
             path = as_penalties(None, as_dtype(None), self._labelled)
-            trials = self._try(_spread(coarse * _ROUND, rng), next(keys), path)
+            trials = self._try(_latin_hypercube(coarse * _ROUND, rng), next(keys), path)
             best, elite = trials[0], trials[: max(len(trials) // 8, 4)]
             if not np.isfinite(best.score):
                 raise ValueError(
                     "Every network that `tune` tried failed, or had no finite `score`; fit one "
                     "with `fit` to see why."
                 )
-            places = np.array([trial.place for trial in elite])
-            spread = np.cov(places.T) + 0.05**2 * np.eye(len(_SIDES))
-            centre = _centre(places)
+            points = np.array([trial.point for trial in elite])
+            spread = np.cov(points.T) + 0.05**2 * np.eye(len(_RANGES))
+            centre = _centre(points)
             # Each round draws a new network, and moves by its own ranking alone, so that one lucky
             # draw cannot hold the search in place.
             for _ in range(rounds - coarse - polishing):
                 half = rng.multivariate_normal(0 * centre, spread, _ROUND // 2, method="cholesky")
                 trials = self._try(centre + np.vstack([half, -half]), next(keys), _near(best))
-                places = np.array([trial.place for trial in trials[: _ROUND // 4]])
-                steps = places - centre
+                points = np.array([trial.point for trial in trials[: _ROUND // 4]])
+                steps = points - centre
                 spread = 0.5 * spread + 0.5 * steps.T @ steps / len(steps)
-                centre, best = _centre(places), min(best, trials[0], key=_score)
+                centre, best = _centre(points), min(best, trials[0], key=_score)
             return self._polish(best, polishing)
 
     def _polish(self, best: Trial, rounds: int) -> Trial:
-        """Quasi-Newton steps. Each line search is one sweep, which also chooses the penalty."""
-        inverse, before = np.eye(len(_SIDES)), None
+        """BFGS steps. Each line search is one sweep, which also chooses the penalty."""
+        from scipy.optimize import BFGS  # Only those who need it wait for its import.
+
+        inverse, before = BFGS(), None
+        inverse.initialize(len(_RANGES), "inv_hess")
         for _ in range(rounds):
-            by_value = slopes(self._study(best.place[None], best.key), best.penalty, best.score)
-            slope = by_value * _stretch(best.place)
-            # A side that pushes against its end stays there.
-            free = np.where(slope > 0, best.place > 0, best.place < 1)
+            study = self._study(best.point[None], best.key)
+            gradient = score_gradient(study, best.penalty, best.score) * _jacobian(best.point)
+            if not np.isfinite(gradient).all():
+                break
+            # A coordinate that pushes against its bound stays there.
+            free = np.where(gradient > 0, best.point > 0, best.point < 1)
             if before is not None:
-                step, change = best.place - before[0], free * (slope - before[1])
-                if (curvature := step @ change) > 0:
-                    turn = np.eye(len(step)) - np.outer(step, change) / curvature
-                    inverse = turn @ inverse @ turn.T * (curvature / (change @ inverse @ change))
-                    inverse += np.outer(step, step) / curvature
-            direction = -(free * (inverse @ (free * slope)))
+                step, change = best.point - before[0], free * (gradient - before[1])
+                if step @ change > 0:
+                    inverse.update(step, change)
+            direction = -(free * inverse.dot(free * gradient))
             if not 0 < (length := np.linalg.norm(direction)) < np.inf:
                 break
             strides = np.geomspace(0.002, 0.4, _ROUND)[:, None] / length
-            found = self._try(best.place + strides * direction, best.key, _near(best))[0]
+            found = self._try(best.point + strides * direction, best.key, _near(best))[0]
             if found.score >= best.score:
                 break
-            before, best = (best.place, slope), found
+            before, best = (best.point, gradient), found
         return best
 
-    def _study(self, places: Float[np.ndarray, "points sides"], key: PRNGKeyArray) -> Study:
-        grid = Grid([_settings(place) for place in places])
+    def _study(self, points: Float[np.ndarray, "points dimensions"], key: PRNGKeyArray) -> Study:
+        grid = Grid([_settings(point) for point in points])
         # On a CPU, two batches to a round keep two cores busy.
         batch_size = None if choices().side_by_side else _ROUND // 2
         options = *self._options, None, batch_size, None, self._representation
-        study = prepare(self.build, grid, *self._data, key, 1, *options)
+        study = prepare(self.build, grid, *self._data, key, 1, Ridge(), *options)
         return study._replace(keys=key[None])
 
-    def _try(self, places: np.ndarray, key: PRNGKeyArray, path: np.ndarray) -> list[Trial]:
-        """A trial for each place, at its best penalty, from the best."""
-        places, table = places.clip(0, 1), Table.pending(len(places), len(path))
+    def _try(self, points: np.ndarray, key: PRNGKeyArray, path: np.ndarray) -> list[Trial]:
+        """A trial for each point, at its best penalty, from the best."""
+        points, table = points.clip(0, 1), Table.pending(len(points), len(path))
         penalties = np.broadcast_to(path, table.scores.shape)
-        self._study(places, key).fill(table, penalties, lambda m: self._bar.update(len(m)), None)
+        self._study(points, key).fill(table, penalties, lambda m: self._bar.update(len(m)), None)
         sound = table.status == Status.SUCCESS
         scores = np.where(sound | (not self._resolved or not sound.any()), table.scores, np.inf)
-        rows = zip(scores.min(1).tolist(), places, path[scores.argmin(1)].tolist(), strict=True)
+        rows = zip(scores.min(1).tolist(), points, path[scores.argmin(1)].tolist(), strict=True)
         return sorted((Trial(*row, key) for row in rows), key=_score)
 
 
@@ -203,29 +218,30 @@ def _score(trial: Trial) -> float:
     return trial.score
 
 
-def _settings(place: Float[np.ndarray, " sides"]) -> dict[str, float]:
+def _settings(point: Float[np.ndarray, " dimensions"]) -> dict[str, float]:
     return {
         name: float(high * (low / high) ** (1 - at) if log else low + (high - low) * at)
-        for (name, (low, high, log)), at in zip(_SIDES.items(), place, strict=True)
+        for (name, (low, high, log)), at in zip(_RANGES.items(), point, strict=True)
     }
 
 
-def _stretch(place: Float[np.ndarray, " sides"]) -> Float[np.ndarray, " sides"]:
-    """The derivative of each setting along its side."""
-    pairs = zip(_SIDES.values(), _settings(place).values(), strict=True)
+def _jacobian(point: Float[np.ndarray, " dimensions"]) -> Float[np.ndarray, " dimensions"]:
+    """The derivative of each setting in its coordinate."""
+    pairs = zip(_RANGES.values(), _settings(point).values(), strict=True)
     return np.array(
         [v * np.log(high / low) if log else high - low for (low, high, log), v in pairs]
     )
 
 
-def _spread(count: int, rng: np.random.Generator) -> Float[np.ndarray, "count sides"]:
-    """A Latin hypercube, a quarter of which lies beyond the end of the leak's side."""
-    strata = rng.permuted(np.tile(np.arange(count), (len(_SIDES), 1)), axis=1).T
-    reach = np.array([4 / 3 if name == "leak" else 1 for name in _SIDES])
-    return reach * (strata + rng.random(strata.shape)) / count
+def _latin_hypercube(count: int, rng: np.random.Generator) -> Float[np.ndarray, "count dimensions"]:
+    """A quarter of the points lie beyond the end of the leak's range."""
+    from scipy.stats import qmc  # Only those who need it wait for its import.
+
+    reach = np.array([4 / 3 if name == "leak" else 1 for name in _RANGES])
+    return reach * qmc.LatinHypercube(len(_RANGES), rng=rng).random(count)
 
 
-def _centre(ranked: Float[np.ndarray, "points sides"]) -> Float[np.ndarray, " sides"]:
+def _centre(ranked: Float[np.ndarray, "points dimensions"]) -> Float[np.ndarray, " dimensions"]:
     weights = np.log(len(ranked) + 0.5) - np.log(1 + np.arange(len(ranked)))
     return np.average(ranked, 0, weights)
 

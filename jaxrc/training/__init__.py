@@ -1,6 +1,6 @@
 """Fitting, forecasting and classifying. The public names are exported from `jaxrc` itself."""
 
-from ._calibration import FOLDS, error_rate, fold_of, log_loss, temperature
+from ._calibration import FOLDS, error_rate, fold_of, interleaving, log_loss, temperature
 from ._classifier import Classifier
 from ._classify import as_examples, bare_model, fit_classifier, represent
 from ._fit import fit, fit_readout, report, scale_inputs
@@ -9,7 +9,7 @@ from ._groups import Layout, lane_width, lay_out
 from ._kernel import regress_on_kernel
 from ._labels import Labels
 from ._plasticity import intrinsic_plasticity
-from ._regress import Statistics, accumulate, add_chunk, estimate, regress, solve
+from ._regress import Statistics, accumulate, add_chunk, empty_statistics, regress, solve
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
 from ._sequences import Sequences, as_sequences
 from ._train import train

@@ -160,9 +160,11 @@ def require_plain(name: str, reservoir: AbstractSystem) -> None:
         )
 
 
-def bare_model(reservoir: AbstractSystem, data: Dataset, standardize: bool) -> Model:
+def bare_model(
+    reservoir: AbstractSystem, data: Dataset, standardize: bool, length: Any = None
+) -> Model:
     """A model whose outputs are the reservoir's own, with any fault in the rows as its status."""
-    scaling, (scaled, *_) = scale_inputs(reservoir, data, standardize)
+    scaling, (scaled, *_) = scale_inputs(reservoir, data, standardize, length)
     check_inputs(reservoir, scaled)
     if isinstance(reservoir, VolterraKernel):
         reservoir = reservoir._anchored(scaled, to_device(data.positions == 0))

@@ -167,16 +167,21 @@ def _can_share(mesh: Mesh, reservoir: AbstractSystem, estimator: AbstractEstimat
 
 
 def scale_inputs(
-    reservoir: AbstractSystem, data: Dataset, standardize: bool
+    reservoir: AbstractSystem, data: Dataset, standardize: bool, length: Any = None
 ) -> tuple[Scaling, Dataset]:
-    """The scaling that a model of `reservoir` gets from these rows, and the rows after it."""
+    """The scaling that a model of `reservoir` gets from these rows, and the rows after it.
+
+    Rows after a given `length` are padding.
+    """
     known, (rows, channels) = traits(reservoir), data.inputs.shape
     shift, scale = np.zeros(channels), np.ones(channels)
     if standardize:
         # Groups that share a readout must be scaled alike, so their rows are pooled.
         alike = known.groups.number if known.groups.shared else 1
         bound = getattr(reservoir, "input_bound", None)
-        moments = standard_moments(data.inputs.reshape(alike * rows, -1), bound)
+        pooled = data.inputs.reshape(alike * rows, -1)
+        real = None if length is None else (jnp.arange(len(pooled)) < alike * length)[:, None]
+        moments = standard_moments(pooled, bound, real)
         xp, raw = namespace(moments), np.isin(np.arange(channels), known.raw_channels)
         shift, scale = (xp.where(raw, i, xp.tile(a, alike)) for i, a in enumerate(moments))
     scaling = as_scaling(shift, scale, data.inputs.dtype)

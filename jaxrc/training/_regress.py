@@ -92,7 +92,7 @@ def accumulate(
 ) -> Statistics:
     """The statistics of one run."""
     shapes = _features(reservoir, data), data.targets.shape[1], np.dtype(data.targets.dtype)
-    empty = _empty(estimator, reservoir, *shapes, key)
+    empty = empty_statistics(estimator, reservoir, *shapes, key)
     order = {"ordered": estimator.ordered, "whole": estimator.holds_rows}
     return rollout(reservoir, data, Partial(add_chunk, estimator), empty, **order)[1]
 
@@ -133,7 +133,7 @@ def _features(reservoir: AbstractSystem | None, data: Dataset) -> int:
 
 
 @program
-def _empty(
+def empty_statistics(
     estimator: AbstractEstimator,
     reservoir: AbstractSystem | None,
     features: int,
@@ -141,6 +141,7 @@ def _empty(
     dtype: np.dtype,
     key: PRNGKeyArray,
 ) -> Statistics:
+    """The statistics before any row has been seen."""
     sums = estimator.init(features, outputs, dtype=dtype, key=key)
     rounding = 1.0 if reservoir is None else rounding_gain(reservoir)
     return Statistics(sums, jnp.array(True), jnp.asarray(rounding, dtype))

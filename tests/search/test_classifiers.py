@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrc
-from jaxrc.search._labelled import errors_and_doubt
+from jaxrc.search._labelled import error_rate_then_loss
 from tests.labelled import COMPONENTS, SIZE, SPACE_PENALTY, classify, one_hot, waves
 
 INPUTS, LABELS = waves(70)
@@ -64,7 +64,7 @@ def test_a_member_from_a_bad_value_fails_alone():
 def test_the_log_loss_breaks_ties_but_never_outweighs_an_error():
     truth = np.eye(2)[[0, 0, 0, 1]]
     sure, doubtful, one_wrong = 9 * truth, 1e-3 * truth, 9 * truth - np.diag([9.1, 0, 0, 0])[:, :2]
-    scores = [float(jax.jit(errors_and_doubt)(y, truth)) for y in (sure, doubtful, one_wrong)]
+    scores = [float(jax.jit(error_rate_then_loss)(y, truth)) for y in (sure, doubtful, one_wrong)]
     assert scores[0] < scores[1] < 0.25 <= scores[2] < 0.5
 
 

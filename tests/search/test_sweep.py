@@ -183,8 +183,8 @@ def test_an_accelerators_program_gives_the_same_scores_and_lowers(score, launche
     assert count == 12 and not later
     np.testing.assert_allclose(result.scores, run(**data).scores, rtol=1e-4)
     batch = jax.tree.map(lambda a: a[0], batches)
-    for platform, careful in zip(PLATFORMS, (score == "nrmse", score != "nrmse"), strict=True):
-        assert faults(platform, lambda job, *rest: job(*rest), launcher._job, batch, careful) == []
+    for platform, use_qr in zip(PLATFORMS, (score == "nrmse", score != "nrmse"), strict=True):
+        assert faults(platform, lambda job, *rest: job(*rest), launcher._job, batch, use_qr) == []
 
 
 def test_the_memory_budget_narrows_the_batches(monkeypatch, launches):
@@ -192,7 +192,7 @@ def test_the_memory_budget_narrows_the_batches(monkeypatch, launches):
     expected = run().scores
     np.testing.assert_allclose(run(batch_size=16, memory=4e6).scores, expected, rtol=1e-11)
     launcher, batches = launches[-1][2]
-    assert 1 < batches.penalties.shape[1] < 8
+    assert 1 < batches.values.shape[1] < 8
     needs = launcher.compiled(batches, False).compiled.memory_analysis()
     assert 1e6 < 2 * needs.temp_size_in_bytes < 4e6
 

@@ -6,7 +6,7 @@ import pytest
 
 import jaxrc
 from jaxrc.search import Search, _tune
-from jaxrc.search._slopes import slopes
+from jaxrc.search._gradient import score_gradient
 from tests.oracles import central_difference, memory_task
 from tests.search.problems import INPUTS, TARGETS, WASHOUT, numpy_nrmse, numpy_score
 
@@ -15,7 +15,7 @@ KEY = jax.random.key(0)
 
 def test_tune_keeps_its_budget_and_beats_a_grid_on_new_data(launches):
     model = jaxrc.tune(INPUTS, TARGETS, size=24, key=KEY, budget=130, washout=WASHOUT)
-    assert 96 < sum(count for count, careful, _ in launches if not careful) <= 130
+    assert 96 < sum(count for count, use_qr, _ in launches if not use_qr) <= 130
     new = memory_task(500, seed=1)
 
     def error(model):
@@ -30,13 +30,14 @@ def test_tune_keeps_its_budget_and_beats_a_grid_on_new_data(launches):
     assert error(model) < min(map(error, others))
 
 
-def test_the_slopes_are_those_of_the_validation_score_and_lead_downhill():
+def test_the_gradient_is_that_of_the_validation_score_and_leads_downhill():
     search, place = Search(INPUTS, TARGETS, 24, WASHOUT), np.array([0.5, 0.8, 0.6, 0.5])
 
     def score(place):
         return numpy_score(jaxrc.ESN(1, 24, key=KEY, **_tune._settings(place)), 1e-3)
 
-    found = slopes(search._study(place[None], KEY), 1e-3, score(place)) * _tune._stretch(place)
+    found = score_gradient(search._study(place[None], KEY), 1e-3, score(place))
+    found *= _tune._jacobian(place)
     expected = [central_difference(lambda t, e=e: score(place + t * e), 0, 1e-5) for e in np.eye(4)]
     np.testing.assert_allclose(found, expected, rtol=1e-6)
     polished = search._polish(_tune.Trial(score(place), place, 1e-3, KEY), 3)

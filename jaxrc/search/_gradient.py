@@ -1,6 +1,7 @@
 """The derivative of one member's score in its traced hyperparameters."""
 
-import equinox as eqx
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,31 +9,29 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import metrics
 from .._checks import as_dtype
+from .._programs import program
 from .._status import Status
-from ._launch import compile_quickly
 from ._members import Chosen
 from ._program import Batch, Job
-from ._scoring import Forecasts, lost_time_and_margin
+from ._scoring import ForecastScorer, lost_time_and_margin
 from ._study import Study
 
 
-def slopes(study: Study, penalty: float, score: float) -> Float[np.ndarray, " floats"]:
+def score_gradient(study: Study, penalty: float, score: float) -> Float[np.ndarray, " floats"]:
     """For a study of one member, whose score at this penalty is known.
 
     A valid time is a count, and has no derivative. The logarithm of the forecasts' error over half
     of that time stands in.
     """
     group, blueprint, _, job = study.parts[0]
-    if isinstance(job.scorer, Forecasts) and job.scorer.function is lost_time_and_margin:
-        # A power of two, so that a slightly longer valid time compiles nothing.
-        early = slice(1 << max(int(-score).bit_length() - 2, 1))
-        parts = _log_error, job.scorer.known[:, early], job.scorer.truth[:, early]
-        job = eqx.tree_at(lambda j: (j.scorer.function, j.scorer.known, j.scorer.truth), job, parts)
+    if isinstance(job.scorer, ForecastScorer) and job.scorer.function is lost_time_and_margin:
+        early = job.scorer.shortened(_log_error, 1 << max(int(-score).bit_length() - 2, 1))
+        job = dataclasses.replace(job, scorer=early)
     floats = {name: values.astype(as_dtype(None)) for name, values in group.floats.items()}
     arguments = job, study.keys, floats, np.full((1, 1), penalty, blueprint.dtype)
-    found, status = _slopes(*arguments, False)
+    found, status = _gradient(*arguments, False)
     if int(status) == Status.SOLVE_FAILED:
-        found = _slopes(*arguments, True)[0]
+        found = _gradient(*arguments, True)[0]
     return np.array([np.asarray(found[name], np.float64).item() for name in floats])
 
 
@@ -40,14 +39,14 @@ def _log_error(predictions: Array, targets: Array) -> Array:
     return jnp.log(metrics.rmse(predictions, targets))
 
 
-@compile_quickly
-def _slopes(
-    job: Job, keys: PRNGKeyArray, floats: dict[str, Array], penalties: Array, careful: bool
+@program
+def _gradient(
+    job: Job, keys: PRNGKeyArray, floats: dict[str, Array], penalties: Array, use_qr: bool
 ) -> tuple[dict[str, Array], Array]:
     def score(floats: dict[str, Array]) -> tuple[Array, Array]:
         first = jnp.zeros(1, jnp.int32)
         batch = Batch(keys, floats, first, penalties, Chosen(first, jnp.int32(1)))
-        scores, status = job(batch, careful)
+        scores, status = job(batch, use_qr)
         return scores[0, 0], status[0, 0]
 
     # Forward mode holds no history, and there are few hyperparameters.
