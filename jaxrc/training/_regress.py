@@ -22,6 +22,7 @@ from ..core import (
     rollout,
     rounding_gain,
 )
+from ..linalg import matmul
 from ..readouts import AbstractEstimator
 
 # A factorisation this small takes a millisecond or two, and optimising its program 200.
@@ -117,7 +118,9 @@ _solve, _solve_small = program(solve_readout), program(solve_readout, optimizati
 def add_chunk(estimator: AbstractEstimator, statistics: Statistics, chunk: Chunk) -> Statistics:
     """The statistics after one more chunk of a rollout."""
     x, y, weight, index = chunk
-    finite = statistics.finite & jnp.all(jnp.isfinite(x.T) | (weight[None] == 0))
+    # A product reads the chunk quickly in either layout. This one is half of each row's mean.
+    means = matmul(x, jnp.full(x.shape[1], 0.5 / max(x.shape[1], 1), x.dtype))
+    finite = statistics.finite & jnp.all(jnp.isfinite(means) | (weight == 0))
     sums = estimator.update(statistics.sums, x.astype(y.dtype), y, weight, index)
     return Statistics(sums, finite, statistics.rounding)
 
