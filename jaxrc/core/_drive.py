@@ -55,16 +55,21 @@ def run_chunk(
 
 
 def run_padded(
-    system: AbstractRecurrence, state: State, inputs: Float[Array, "time inputs"], count: Array
-) -> tuple[State, Float[Array, "time outputs"]]:
-    """`run_chunk` in one piece, for a chunk that is mostly not padding."""
+    system: AbstractRecurrence,
+    state: State,
+    inputs: Float[Array, "time inputs"],
+    count: Array,
+    shape: tuple[int, ...] | None,
+) -> tuple[State, Float[Array, "time *outputs"]]:
+    """`run_steps`, for a chunk that is mostly not padding."""
     if not choices().counted:
-        return run_steps(system, state, inputs, count)
+        return run_steps(system, state, inputs, count, shape)
 
     # Running the padding costs an accelerator less than a loop whose length it does not know.
     def step(state: State, row: tuple[Array, Array]) -> tuple[State, Array]:
         after, y = system.step(state, row[0])
-        return jax.tree.map(lambda a, b: jnp.where(row[1], a, b), after, state), y
+        state = jax.tree.map(lambda a, b: jnp.where(row[1], a, b), after, state)
+        return state, y.reshape(shape or y.shape)
 
     return lax.scan(step, state, (inputs, jnp.arange(len(inputs)) < count), unroll=choices().unroll)
 

@@ -61,16 +61,24 @@ def _loop(first: Count, count: Count, step: Callable[[Array, Any], Any], carry: 
 
 
 def run_steps(
-    system: AbstractRecurrence, state: State, inputs: Float[Array, "time inputs"], count: Count
-) -> tuple[State, Float[Array, "time outputs"]]:
-    """The first `count` steps, one after another. Later outputs are zero. Not differentiable."""
+    system: AbstractRecurrence,
+    state: State,
+    inputs: Float[Array, "time inputs"],
+    count: Count,
+    shape: tuple[int, ...] | None = None,
+) -> tuple[State, Float[Array, "time *outputs"]]:
+    """The first `count` steps, one after another. Later outputs are zero.
+
+    Each output is stored in `shape`, if one is given. It has no derivative in reverse mode.
+    """
+    like = jax.eval_shape(lambda: system.step(state, inputs[0])[1])
+    outputs = jnp.zeros((len(inputs), *(shape or like.shape)), like.dtype)
 
     def step(t: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, y = system.step(carry[0], _take(inputs, t))
-        return state, _put(carry[1], y, t, 0)
+        return state, _put(carry[1], y.reshape(outputs.shape[1:]), t, 0)
 
-    y = jax.eval_shape(lambda: system.step(state, inputs[0])[1])
-    return _loop(0, count, step, (state, jnp.zeros((len(inputs), *y.shape), y.dtype)))
+    return _loop(0, count, step, (state, outputs))
 
 
 def lane_count(steps: int) -> int:

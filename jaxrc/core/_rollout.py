@@ -283,11 +283,18 @@ def scan_chunks(
 
 
 def scan_padded(
-    system: Any, state: State, padded: Padded, size: int, consume: Any, carry: Any
+    system: Any,
+    state: State,
+    padded: Padded,
+    size: int,
+    consume: Any,
+    carry: Any,
+    shape: tuple[int, ...] | None = None,
 ) -> tuple[State, Any]:
     """`rollout` inside a program, in order and in chunks of `size` rows, skipping the padding.
 
-    It has derivatives in forward mode only.
+    Outputs that are a flattened matrix are stored faster in its `shape`. Derivatives are in forward
+    mode only.
     """
     system, data = as_one_series(system, padded.data)
     size = min(size, len(data.inputs))
@@ -295,7 +302,7 @@ def scan_padded(
 
     def advance(k: Any, both: tuple[State, Any]) -> tuple[State, Any]:
         chunk, count = jax.tree.map(lambda a: a[k], chunks), padded.length - k * size
-        state, x = run_padded(system, both[0], chunk.outputs, jnp.minimum(count, size))
+        state, x = run_padded(system, both[0], chunk.outputs, jnp.minimum(count, size), shape)
         return state, consume(both[1], chunk._replace(outputs=x))
 
     both = settle_state(system, state, data.inputs[0]), carry

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from .._checks import as_key
-from .._padding import padded_size
 from .._platform import map_solves
 from ..core import (
     AbstractSystem,
@@ -29,18 +28,14 @@ from ..readouts import RegularizationPath, at_value
 from ..training import add_chunk, empty_statistics, fit_readout, regress, solve
 from ._members import Chosen, Members
 
-_BLOCK_NUMBERS = 2**21
+BLOCK_ROWS = 2048
+"""The most rows of outputs that a member holds at once."""
 
 
 class Fitted(NamedTuple):
     readouts: LinearReadout
     """Its arrays are `(members, values, ...)`."""
     status: Int[Array, "members values"]
-
-
-def block_rows(features: int) -> int:
-    """The most rows of outputs that a member holds at once."""
-    return max(2048, padded_size(_BLOCK_NUMBERS // max(features, 1) + 1) // 2)
 
 
 def fit_members(
@@ -64,17 +59,17 @@ def fit_members(
     start = empty_statistics(paths, None, features, outputs, dtype, key)
 
     def add(member: Array, statistics: Any, values: Array, chunk: Chunk) -> Any:
-        own = chunk.outputs.reshape(-1, len(members), features)[:, member]
-        return add_chunk(path(values), statistics, chunk._replace(outputs=own))
+        return add_chunk(path(values), statistics, chunk._replace(outputs=chunk.outputs[:, member]))
 
     def finish(member: Array, statistics: Any, values: Array) -> Fitted:
         rounding = jnp.asarray(rounding_gain(members[member]), dtype)
         return Fitted(*solve(path(values), statistics._replace(rounding=rounding)))
 
     def roll(size: int, consume: Any, carry: Any) -> tuple[State, Any]:
-        return scan_padded(members, members.init_state(), training, size, consume, carry)
+        shape = len(members), features
+        return scan_padded(members, members.init_state(), training, size, consume, carry, shape)
 
-    if paths.holds_rows or len(data.inputs) <= block_rows(features):
+    if paths.holds_rows or len(data.inputs) <= BLOCK_ROWS:
         # One member's sums are held at a time.
         state, chunk = roll(len(data.inputs), lambda _, chunk: chunk, None)
         whole = lambda i, _, v: finish(i, add(i, start, v, chunk), v)  # noqa: E731
@@ -84,7 +79,7 @@ def fit_members(
         return chosen.update(lambda i, s, v: add(i, s, v, chunk), statistics, values)
 
     stacked = jax.tree.map(lambda a: jnp.broadcast_to(a, (len(members), *a.shape)), start)
-    state, statistics = roll(block_rows(features), consume, stacked)
+    state, statistics = roll(BLOCK_ROWS, consume, stacked)
     return state, chosen.update(lambda i, _, s, v: finish(i, s, v), empty, statistics, values)
 
 

@@ -27,7 +27,7 @@ from ..core import (
 from ..families import VolterraKernel
 from ..readouts import AbstractEstimator
 from ._data import capacity
-from ._fitting import block_rows
+from ._fitting import BLOCK_ROWS
 from ._frozen import Frozen
 from ._grid import Group
 
@@ -79,7 +79,7 @@ class Blueprint(NamedTuple):
             return held + 2 * rows * features, 4 * rows * features + 6 * min(rows, features) ** 2
         rank, folds = getattr(estimator, "rank", None), getattr(estimator, "folds", 1)
         side = int(1.1 * min(features, rank or features)) + outputs + 33
-        block = min(rows, block_rows(features))
+        block = min(rows, BLOCK_ROWS)
         solving = (6 * folds + 3 * together) * side**2 + 4 * block * (features if rank else side)
         return held + 2 * block * features + 2 * folds * side**2, solving
 

@@ -97,10 +97,10 @@ class AbstractScorer(eqx.Module):
         score = self.function(predictions.astype(targets.dtype), targets, *horizon)
         return jnp.asarray(score, targets.dtype)
 
-    def _roll(self, system: Any, state: State, scaling: Scaling, consume: Any, carry: Any) -> Any:
+    def _roll(self, system: Any, state: State, scaling: Scaling, *arguments: Any) -> Any:
         data, length = self.validation
         scaled = Padded(data._replace(inputs=scaling.apply(data.inputs)), length)
-        return scan_padded(system, state, scaled, SCORED_BLOCK, consume, carry)[1]
+        return scan_padded(system, state, scaled, SCORED_BLOCK, *arguments)[1]
 
 
 class OneStepScorer(AbstractScorer):
@@ -116,14 +116,13 @@ class OneStepScorer(AbstractScorer):
         across = lax.collapse(readouts.weights.swapaxes(2, 3), 1, 3)
 
         def read(y: Array, chunk: Chunk) -> Array:
-            x = chunk.outputs.reshape(-1, count, features).transpose(1, 2, 0)
-            block = matmul(across, x).astype(y.dtype)
+            block = matmul(across, chunk.outputs.transpose(1, 2, 0)).astype(y.dtype)
             return lax.dynamic_update_slice_in_dim(y, block, chunk.index[0], 2)
 
         rows = -(-len(self.validation.data.inputs) // SCORED_BLOCK) * SCORED_BLOCK
         y = jnp.zeros((count, kinds * outputs, rows), across.dtype)
-        y = self._roll(members, state, scaling, read, y).reshape(count, kinds, outputs, -1)
-        y = (y[..., self.rows] + readouts.intercept[..., None]).swapaxes(2, 3)
+        y = self._roll(members, state, scaling, read, y, (count, features))[..., self.rows]
+        y = (y.reshape(count, kinds, outputs, -1) + readouts.intercept[..., None]).swapaxes(2, 3)
         return jax.vmap(jax.vmap(lambda y: self.score(y, self.truth)))(y)
 
     def numbers(self, state_size: int, readouts: int) -> int:

@@ -22,7 +22,7 @@ import jaxrc
 from jaxrc import _platform, _programs, operators
 from jaxrc.core import LinearReadout, Scaling, _chunks, _lanes
 from jaxrc.search import _fitting
-from jaxrc.training import _sequences
+from jaxrc.training import _groups
 from tests.oracles import esn_states, ridge
 
 PENALTY = 0.1
@@ -53,8 +53,8 @@ def layout(draw):
         mock.patch.object(_programs, "_lasting", _programs._Recent(100)),
         mock.patch.object(_chunks, "_SMALL_SYSTEM", 0),
         mock.patch.multiple(_chunks, _CHUNK_BYTES=256 * block, _LONG_CHUNK_BYTES=256 * block),
-        mock.patch.object(_fitting, "block_rows", lambda _: block),
-        mock.patch.object(_sequences, "_STEPS", draw(spread(1, 9))),
+        mock.patch.object(_fitting, "BLOCK_ROWS", block),
+        mock.patch.object(_groups, "_BLOCK_STEPS", draw(st.sampled_from([1, 2, 8]))),
         warnings.catch_warnings(),
     ):
         # Exact fits of a few rows are at float32's limit. The answer is checked all the same.

@@ -42,7 +42,7 @@ def test_scores_equal_a_numpy_loop(dtype):
 
 def test_devices_batches_and_blocks_that_do_not_divide_change_nothing(monkeypatch):
     expected = run(seeds=5).scores
-    monkeypatch.setattr(_fitting, "block_rows", lambda _: 37)
+    monkeypatch.setattr(_fitting, "BLOCK_ROWS", 37)
     shared = run(seeds=5, devices=None, batch_size=32)
     assert len(jax.devices()) == 3
     np.testing.assert_allclose(shared.scores, expected, rtol=1e-11)
