@@ -11,13 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._checks import is_traced
-from ..families import Model
 from ._entries import NUMERIC_KINDS
 from ._errors import Unavailable
+from ._layouts import Layout, layout_of
 from ._registry import RESERVED_PREFIX, find_name, find_object, is_named_tuple
-
-NAME_FIELDS = ("input_names", "output_names")
-"""What format version 2 adds to a `Model`. One that is `None` is left out, as in version 1."""
 
 _WEAK_ZEROS = {"i": 0, "f": 0.0, "c": 0j}
 
@@ -114,8 +111,13 @@ def _held(value: Any) -> Iterable[Any]:
 
 def oldest_version(system: Any) -> int:
     """The first format version that can hold `system`, which the most releases can read."""
-    models = (part for part in parts(system) if isinstance(part, Model))
-    return 2 if any(f in _field_values(model) for model in models for f in NAME_FIELDS) else 1
+    versions = [
+        layout.added.get(name, 1)
+        for part in parts(system)
+        if (layout := _inherited_layout(type(part)))
+        for name in _field_values(part)
+    ]
+    return max(versions, default=1)
 
 
 def _is_numpy_type(value: Any) -> bool:
@@ -200,9 +202,9 @@ def _field_names(cls: Any) -> list[str]:
 def _field_values(instance: Any) -> dict[str, Any]:
     """A module's `__init__` may leave a field to its class's default, outside the pytree."""
     held = vars(instance) if isinstance(instance, eqx.Module) else instance._asdict()
-    if isinstance(instance, Model):
-        held = {f: x for f, x in held.items() if x is not None or f not in NAME_FIELDS}
-    return {field: held[field] for field in _field_names(type(instance)) if field in held}
+    fields = {field: held[field] for field in _field_names(type(instance)) if field in held}
+    layout = _inherited_layout(type(instance))
+    return fields if layout is None else layout.to_file(fields)
 
 
 def _defaults(cls: Any) -> dict[str, Any]:
@@ -212,20 +214,25 @@ def _defaults(cls: Any) -> dict[str, Any]:
     return {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
 
 
+def _inherited_layout(cls: type) -> Layout | None:
+    """A user's subclass saves its parent's fields as the parent does."""
+    return next(filter(None, map(layout_of, cls.__mro__)), None)
+
+
 def _assemble(name: str, stored: dict[str, Any]) -> Any:
-    """An instance from its fields. One that the file lacks takes its default."""
-    cls = _object(name)
-    values, expected = _defaults(cls) | stored, _field_names(cls)
+    """An instance from its saved fields. A user's field that the file lacks takes its default."""
+    layout = _inherited_layout(cls := _object(name))
+    mismatch = f"holds {name!r} with the fields {list(stored)}, but the class has"
+    if layout and layout.cls is cls and stored.keys() - layout.added != set(layout.fields.split()):
+        raise ValueError(f"it {mismatch} {[*layout.fields.split(), *layout.added]}")
+    attributes = stored if layout is None else layout.from_file(stored)
+    values, expected = _defaults(cls) | attributes, _field_names(cls)
     if set(values) != set(expected):
-        mismatch = f"holds {name!r} with the fields {list(stored)}, but the class has {expected}"
-        if name.startswith(RESERVED_PREFIX):
-            raise ValueError(f"it {mismatch}")
-        raise Unavailable(f"{mismatch}; register the class as it was when the file was saved")
+        raise Unavailable(
+            f"{mismatch} {expected}; register the class as it was when the file was saved"
+        )
     if is_named_tuple(cls):
         return tuple.__new__(cls, [values[field] for field in expected])
     module = object.__new__(cls)
-    if isinstance(module, Model):
-        # The constructor sets these, and a pytree tells an unset field from one that is `None`.
-        vars(module).update(dict.fromkeys(NAME_FIELDS))
-    vars(module).update(stored)
+    vars(module).update(attributes)
     return module

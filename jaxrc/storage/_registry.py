@@ -9,78 +9,16 @@ import jax
 import jax.numpy as jnp
 
 from .._status import Status
-from ..barron import Functional
-from ..core import LinearReadout, ModuleReadout, Scaling
-from ..families import (
-    ES2N,
-    ESN,
-    NVAR,
-    BarronReservoir,
-    Chain,
-    Concat,
-    ContinuousESN,
-    DelayLine,
-    DiagonalReservoir,
-    Ensemble,
-    Feedback,
-    Identity,
-    LinearSystem,
-    Model,
-    Noisy,
-    Parallel,
-    ProjectedSystem,
-    RandomFeatures,
-    SigSAS,
-    Squares,
-    StateAffine,
-    VolterraKernel,
-)
-from ..linalg import Banded, BlockDiagonal, Cycle, Dense, Diagonal, FixedDegree, Shift, Transposed
-from ..training import Classifier, ModelSpace
+from ._layouts import LAYOUTS
 
 T = TypeVar("T", bound=Callable[..., Any])
 
 RESERVED_PREFIX = "jaxrc."
 
-# Saved files hold these names and their classes' field names: add to them, never change them.
+# Saved files hold these names: add to them, never change them.
 _BUILT_IN: dict[str, Any] = {
-    "jaxrc.Banded": Banded,
-    "jaxrc.BlockDiagonal": BlockDiagonal,
-    "jaxrc.Cycle": Cycle,
-    "jaxrc.Dense": Dense,
-    "jaxrc.Diagonal": Diagonal,
-    "jaxrc.FixedDegree": FixedDegree,
-    "jaxrc.Shift": Shift,
-    "jaxrc.Transposed": Transposed,
-    "jaxrc.BarronReservoir": BarronReservoir,
-    "jaxrc.ESN": ESN,
-    "jaxrc.Ensemble": Ensemble,
-    "jaxrc.LinearReadout": LinearReadout,
-    "jaxrc.LinearSystem": LinearSystem,
-    "jaxrc.Model": Model,
-    "jaxrc.ModuleReadout": ModuleReadout,
-    "jaxrc.ProjectedSystem": ProjectedSystem,
-    "jaxrc.RandomFeatures": RandomFeatures,
-    "jaxrc.Scaling": Scaling,
-    "jaxrc.StateAffine": StateAffine,
-    "jaxrc.VolterraKernel": VolterraKernel,
-    "jaxrc.Chain": Chain,
-    "jaxrc.Concat": Concat,
-    "jaxrc.Identity": Identity,
-    "jaxrc.Squares": Squares,
-    "jaxrc.Parallel": Parallel,
-    "jaxrc.Noisy": Noisy,
-    "jaxrc.Feedback": Feedback,
-    "jaxrc.DelayLine": DelayLine,
-    "jaxrc.NVAR": NVAR,
-    "jaxrc.Classifier": Classifier,
-    "jaxrc.ModelSpace": ModelSpace,
-    "jaxrc.SigSAS": SigSAS,
-    "jaxrc.ES2N": ES2N,
-    "jaxrc.DiagonalReservoir": DiagonalReservoir,
-    "jaxrc.ContinuousESN": ContinuousESN,
+    **{name: layout.cls for name, layout in LAYOUTS.items()},
     "jaxrc.Status": Status,
-    "jaxrc.barron.Functional": Functional,
     "jaxrc.cos": jnp.cos,
     "jaxrc.elu": jax.nn.elu,
     "jaxrc.gelu": jax.nn.gelu,
@@ -128,11 +66,6 @@ def find_name(thing: Any) -> str | None:
 def find_object(name: str) -> Any:
     """What `name` stands for, or `None`."""
     return (_BUILT_IN | _registered).get(name)
-
-
-def is_built_in(cls: type) -> bool:
-    """Whether exactly this class has one of jaxrc's own names."""
-    return cls in _BUILT_IN.values()
 
 
 def is_named_tuple(cls: type) -> bool:

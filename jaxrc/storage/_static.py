@@ -9,21 +9,19 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from ..families import NVAR, DelayLine, Model, Parallel, SigSAS, StateAffine
 from ..linalg import Transposed
-from ._description import NAME_FIELDS
 from ._errors import require_room
-from ._registry import is_built_in
+from ._layouts import layout_of
 
 _SIZE_BITS = 63
 
 
 def check_static(part: Any) -> None:
     """Raise unless one of jaxrc's own modules has sound settings. Its parts must have passed."""
-    if not isinstance(part, eqx.Module) or not is_built_in(type(part)):
+    if layout_of(type(part)) is None:
         return
     for field in dataclasses.fields(part):
         if field.metadata.get("static") and field.name in _FIELDS:
@@ -35,7 +33,8 @@ def check_static(part: Any) -> None:
 
 def check_names(model: Model) -> None:
     """Raise unless the names fit the channels of a model that can take a step."""
-    for field, size in zip(NAME_FIELDS, (model.scaling.input_size, model.output_size), strict=True):
+    sizes = {"input_names": model.scaling.input_size, "output_names": model.output_size}
+    for field, size in sizes.items():
         if (names := getattr(model, field)) is not None:
             valid = _is_set(names, lambda name: isinstance(name, str)) and len(names) == size
             _require(valid, model, field, f"a tuple of {size} different strings")
