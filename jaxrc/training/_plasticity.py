@@ -1,17 +1,26 @@
 """Intrinsic plasticity: each neuron learns a gain and a shift before the readout is fitted."""
 
+import functools
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from .._checks import as_positive, as_scalar, as_size, is_traced
+from .._padding import namespace
+from .._programs import is_direct, program
 from .._status import Status
-from ..core import as_unlabelled, check_system, checkpointed_scan
-from ..families import ESN, assemble_esn
+from ..core import (
+    AbstractRecurrence,
+    Dataset,
+    as_built_in,
+    as_unlabelled,
+    check_system,
+    run_outputs,
+)
+from ..families import ESN, assemble_esn, esn_update
 from ..linalg import (
     Banded,
     BlockDiagonal,
@@ -22,7 +31,6 @@ from ..linalg import (
     Matrix,
     Shift,
     as_dense,
-    for_platform,
     times,
     wrap,
 )
@@ -55,7 +63,7 @@ def intrinsic_plasticity(
         deviation: The Gaussian's standard deviation; `None` is 0.2.
         learning_rate: The size of each step of descent.
         epochs: Passes over the inputs.
-        washout: Steps at the start of each series that drive the network but teach it nothing.
+        washout: Steps at the start of each series that drive the network but do not adapt it.
         standardize: Whether the network learns on the inputs as `fit` scales them. The scaling is
             not part of the result, so give `fit` the same value.
 
@@ -63,17 +71,24 @@ def intrinsic_plasticity(
         An `ESN` with the gains and shifts folded into its weights, which keep their structure. A
         direct call raises if the rule diverges. Under a transformation the weights are then NaN.
     """
-    _check_network(network)
+    _check_network(network := as_built_in(network))
     dtype, washout = network.bias.dtype, as_size("washout", washout, 0)
     target = _as_target(network, mean, deviation)
     rate, epochs = as_positive("learning_rate", learning_rate, dtype), as_size("epochs", epochs)
     data = as_unlabelled("inputs", inputs, network.input_size, washout, dtype)
-    rows = (
-        scale_inputs(network, data, bool(standardize))[1].inputs,
-        rate * data.weight,
-        data.positions == 0,
-    )
-    adapted, sound = _adapt(network, rows, target, epochs, data_fault(data) == Status.SUCCESS)
+    scaled = scale_inputs(network, data, bool(standardize))[1].inputs
+    xp, learning = namespace(scaled, rate), _Plastic(network, *target)
+    marks = xp.stack([xp.asarray(rate) * data.weight, xp.asarray(data.positions == 0, dtype)], 1)
+    rows, state = Dataset(xp.concatenate([scaled, marks], 1)), _start(learning)
+
+    def epoch(_: Any, state: _Learnt) -> _Learnt:
+        return run_outputs(learning, rows, state=state, cut=False)[0]
+
+    if is_direct():
+        state = functools.reduce(lambda state, i: epoch(i, state), range(epochs), state)
+    else:
+        state = lax.fori_loop(0, epochs, epoch, state)
+    adapted, sound = _fold_in(network, *state[1:], data_fault(data) == Status.SUCCESS)
     if not is_traced(sound) and not sound:
         raise ValueError(
             f"Intrinsic plasticity diverged at a `learning_rate` of {float(rate):g}: a gain fell "
@@ -116,32 +131,46 @@ def _descent(y: Array, mean: Array, deviation: Array | None) -> Array:
     return -2 * y - (y - mean) * (1 - y**2) / deviation**2
 
 
-@eqx.filter_jit
-def _adapt(
-    network: ESN,
-    rows: tuple[Float[Array, "rows inputs"], Float[Array, " rows"], Bool[Array, " rows"]],
-    target: tuple[Array, Array | None],
-    epochs: int,
-    sound: Bool[Array, ""],
-) -> tuple[ESN, Bool[Array, ""]]:
-    """`rows` holds the inputs, each row's rate, and whether it begins a series."""
-    (A, B), first = for_platform((network.A, wrap(network.B))), network.init_state()
+_Learnt = tuple[Float[Array, " states"], Float[Array, " gains"], Float[Array, " shifts"]]
 
-    def step(carry: tuple[Array, ...], row: tuple[Array, ...]) -> tuple[tuple[Array, ...], None]:
-        (x, gain, shift), (u, rate, restart) = carry, row
-        x = jnp.where(restart, first, x)
-        net = A.mv(x) + B.mv(u) + network.bias
-        y = network.activation(gain * net + shift)
-        descent = _descent(y, *target)
+
+class _Plastic(AbstractRecurrence):
+    """The rule as a system without outputs.
+
+    Its inputs end with the row's learning rate, and with whether the row begins a series.
+    """
+
+    network: ESN
+    mean: Array
+    deviation: Array | None
+    output_size = 0  # pyright: ignore[reportAssignmentType]
+
+    @property
+    def input_size(self) -> int:
+        return self.network.input_size + 2
+
+    def init_state(self) -> _Learnt:
+        first = self.network.init_state()
+        return first, jnp.ones_like(first), jnp.zeros_like(first)
+
+    def step(self, state: _Learnt, u: Array) -> tuple[_Learnt, Float[Array, " 0"]]:
+        (x, gain, shift), rate, network = state, u[-2], self.network
+        x = jnp.where(u[-1] > 0, network.init_state(), x)
+        net = network.A.mv(x) + wrap(network.B).mv(u[:-2]) + network.bias
+        preactivation = gain * net + shift
+        descent = _descent(network.activation(preactivation), self.mean, self.deviation)
         gain = gain + rate * (1 / gain + descent * net)
-        x = (1 - network.leak) * x + network.leak * y
+        x = esn_update(x, preactivation, network.leak, network.activation)
         # The divergence is infinite at a gain of zero, so only too long a step can cross it.
-        return (x, jnp.where(gain > 0, gain, jnp.nan), shift + rate * descent), None
+        return (x, jnp.where(gain > 0, gain, jnp.nan), shift + rate * descent), u[:0]
 
-    start = first, jnp.ones_like(first), jnp.zeros_like(first)
-    _, gain, shift = lax.fori_loop(
-        0, epochs, lambda _, c: checkpointed_scan(step, c, rows)[0], start
-    )
+
+_start = program(_Plastic.init_state)
+
+
+@program
+def _fold_in(network: ESN, gain: Array, shift: Array, sound: Any) -> tuple[ESN, Bool[Array, ""]]:
+    """The network with the gains and shifts in its weights, and whether they are finite."""
     sound &= jnp.isfinite(gain + shift).all()
     gain = jnp.where(sound, gain, jnp.nan)
     weights = (

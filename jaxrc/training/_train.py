@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from .._checks import as_key, as_size, require_host
 from .._memory import require_memory
+from .._padding import to_device
 from .._programs import program
 from .._status import Status
 from ..core import (
@@ -77,6 +78,14 @@ def train(
 
     Returns:
         The trained model, and the training loss before each update that was made.
+
+    Examples:
+        >>> import jax, numpy as np, optax, jaxrc
+        >>> wave, reservoir = np.sin(0.3 * np.arange(200)), jaxrc.ESN(1, 5, key=jax.random.key(0))
+        >>> model = jaxrc.fit(reservoir, wave[:-1], wave[1:], readout=jaxrc.Ridge(1.0))
+        >>> _, losses = jaxrc.train(model, wave[:-1], wave[1:], optimizer=optax.lbfgs(), steps=5)
+        >>> bool(losses[-1] < losses[0])
+        True
     """
     check_working("model", model)
     require_host("train", "`eqx.filter_grad` in your own loop", model, inputs, targets, validation)
@@ -145,7 +154,7 @@ def train(
             "is sensitive to small changes; lower the learning rate, or use optax.lbfgs().",
             stacklevel=2,
         )
-    return cast(System, fixed.model(best)), jnp.asarray(np.array(losses, system_dtype(model)))
+    return cast(System, fixed.model(best)), to_device(losses, system_dtype(model))
 
 
 @program
@@ -163,7 +172,7 @@ def _update(
 ) -> tuple[PyTree, Any, Float[Array, ""]]:
     if batch_size is not None:
         key = jax.random.fold_in(key, done)
-        data = data.pick(jax.random.randint(key, (batch_size,), 0, len(data.starts), jnp.int32))
+        data = data.pick(jax.random.randint(key, (batch_size,), 0, data.count, jnp.int32))
     after, state, value = descend(
         optimizer, lambda p: mean_loss(fixed.model(p), data, loss, horizon), parameters, state
     )
@@ -190,7 +199,7 @@ def _divide(
     def windows(role: str, data: Dataset) -> Windows:
         if not data.used.any():
             raise ValueError(f"No {role} row has a target and lies past the washout of {washout}.")
-        return cut(data, washout, window, 1 if batch_size and role == "training" else window)
+        return cut(data, washout, window, batch_size is not None and role == "training")
 
     def read(inputs: Any, targets: Any) -> Dataset:
         data = as_dataset(inputs, targets, model.input_size, washout, system_dtype(model))

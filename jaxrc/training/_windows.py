@@ -1,4 +1,4 @@
-"""Stretches of a timeline, each run from the initial state, and a model's loss on them."""
+"""Windows of a data set, each run from the initial state, and a model's loss on them."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._padding import to_device
+from .._padding import pad_rows, padded_size, to_device
 from ..core import (
     AbstractSystem,
     Dataset,
@@ -18,6 +18,8 @@ from ..core import (
 )
 from ..readouts import Loss, row_losses
 
+_FEW_ROWS = 8192
+
 
 class Windows(NamedTuple):
     """Window i is `length` rows from `starts[i]`, cut short at `ends[i]`."""
@@ -27,6 +29,8 @@ class Windows(NamedTuple):
     used: Bool[Array, " rows"]
     starts: Int[Array, " windows"]
     ends: Int[Array, " windows"]
+    count: Int[Any, ""]
+    """How many windows are not padding."""
     washout: int
     length: int
 
@@ -34,19 +38,25 @@ class Windows(NamedTuple):
         return self._replace(starts=self.starts[chosen], ends=self.ends[chosen])
 
 
-def cut(data: Dataset, washout: int, window: int | None, stride: int | None) -> Windows:
-    """Windows that score the used rows: whole series, or `window` rows every `stride`."""
-    starts, ends = data.windows(window, stride)
+def cut(data: Dataset, washout: int, window: int | None, sampled: bool) -> Windows:
+    """Windows that score the used rows: whole series, or `window` rows each.
+
+    Those that are `sampled` begin at every row. Sizes are padded, by at most an eighth where the
+    padding is run.
+    """
+    starts, ends = data.windows(window, 1 if sampled else window)
     starts, used = starts - (0 if window is None else washout), data.used
-    length = int((ends - starts).max())
+    length = padded_size(int((ends - starts).max()), per_doubling=8)
     # Any loss must be finite on a row that is not used, or its derivative would spread NaN.
     targets = np.where(used[:, None], data.targets, data.targets[used.argmax()][None])
+    rows = padded_size(len(used), _FEW_ROWS)
+    count = rows if sampled else padded_size(len(starts), per_doubling=8)
+    # A window of padding begins at the end of the last, and so scores no row.
+    bounds = (to_device(pad_rows(a, count, ends[-1]), np.int32) for a in (starts, ends))
     return Windows(
-        to_device(data.inputs),
-        to_device(targets),
-        to_device(used),
-        to_device(starts, np.int32),
-        to_device(ends, np.int32),
+        *(to_device(pad_rows(a, rows)) for a in (data.inputs, targets, used)),
+        *bounds,
+        np.int32(len(starts)),
         washout,
         length if window is None else min(length, washout + window),
     )
