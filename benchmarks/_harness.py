@@ -40,9 +40,31 @@ def start_jax(dtype: str) -> str:
 
 
 def describe_cpu() -> str:
-    """The processor's architecture and the cores that this process may use."""
+    """The processor's architecture, the cores that this process may use, and NumPy's BLAS kernel.
+
+    `OPENBLAS_CORETYPE` can hold that to older instructions, which slows the NumPy peers.
+    """
+    import numpy  # noqa: F401  It loads the BLAS.
+    import threadpoolctl
+
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{platform.machine()} CPU, {cores} cores"
+    pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
+    kernels = sorted({pool.get("architecture") or pool["internal_api"] for pool in pools})
+    return f"{platform.machine()} CPU, {cores} cores, BLAS kernel {'/'.join(kernels) or 'unknown'}"
+
+
+def watch_compilations() -> list[str]:
+    """A list that gains an entry for each program that XLA compiles from now on."""
+    import jax
+
+    compiled: list[str] = []
+
+    def count(event: str, *_: object, **__: object) -> None:
+        if event.endswith("backend_compile_duration"):
+            compiled.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(count)
+    return compiled
 
 
 def clock(call: Callable[[], T]) -> tuple[T, float]:

@@ -8,7 +8,15 @@ import argparse
 import gc
 
 import numpy as np
-from _harness import at_least, describe_cpu, isolated, peak_bytes, print_table, start_jax
+from _harness import (
+    at_least,
+    describe_cpu,
+    isolated,
+    peak_bytes,
+    print_table,
+    start_jax,
+    watch_compilations,
+)
 
 QUICK = ["network", "sizes", "families", "readouts", "classifier", "sweep", "files"]
 SLOW = ["reduction", "gradients"]
@@ -22,13 +30,7 @@ def measure(name: str, rounds: int, size: int) -> list[tuple[int, int, int, int]
     from _rounds import ROUNDS
     from jax.extend.backend import get_backend
 
-    compiled, rng, marks = [], np.random.default_rng(0), []
-
-    def count(event: str, *_: object, **__: object) -> None:
-        if event.endswith("backend_compile_duration"):
-            compiled.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(count)
+    compiled, rng, marks = watch_compilations(), np.random.default_rng(0), []
     for fifth in np.array_split(range(rounds), 5):
         for _ in fifth:
             jax.block_until_ready(ROUNDS[name](rng, size))

@@ -17,7 +17,16 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 import threadpoolctl
-from _harness import at_least, clock, figure, isolated, peak_bytes, print_table, start_jax
+from _harness import (
+    at_least,
+    clock,
+    figure,
+    isolated,
+    peak_bytes,
+    print_table,
+    start_jax,
+    watch_compilations,
+)
 from _problem import WASHOUT, noisy_lorenz
 from scipy import sparse
 
@@ -137,17 +146,13 @@ def speed_rows(options: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def grow(series: np.ndarray, size: int, counts: Sequence[int]) -> list[list[str]]:
-    run, rows, events = sweeper(series, size, "float32"), [], []
-    import jax
-
-    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    run, rows, events = sweeper(series, size, "float32"), [], watch_compilations()
     for count in counts:
         grid = {"spectral_radius": np.linspace(0.3, 1.1, count // 4)}
         events.clear()
         seconds = clock(functools.partial(run, grid, 4))[1]
-        compiled = sum(name.endswith("backend_compile_duration") for name in events)
         figures = seconds, count / seconds, peak_bytes() / 1e9
-        rows.append([f"{count:,}", *map(figure, figures), str(compiled)])
+        rows.append([f"{count:,}", *map(figure, figures), str(len(events))])
     return rows
 
 

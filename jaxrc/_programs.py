@@ -24,6 +24,7 @@ _QUICK_OPTIONS: dict[str, Any] = (
 _MOST_PROGRAMS = 512
 # Each call of `optax.adam(rate)` makes new functions, whose programs are never used again.
 _MOST_WITH_FUNCTIONS = 16
+_MAPPINGS, _MAPPING_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 _ARRAYS = (jax.Array, np.ndarray, np.generic)
 
 with jax.ensure_compile_time_eval():
@@ -134,6 +135,7 @@ def make_room() -> None:
 
     XLA crashes the process at the limit, which is usually 65,530.
     """
-    limit, mappings = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
-    if limit.exists() and 2 * mappings.read_bytes().count(b"\n") > int(limit.read_text()):
+    if not _MAPPING_LIMIT.exists():
+        return
+    if 2 * _MAPPINGS.read_bytes().count(b"\n") > int(_MAPPING_LIMIT.read_text()):
         jax.clear_caches()

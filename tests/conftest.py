@@ -56,9 +56,12 @@ def float32():
 
 @pytest.fixture
 def optimised():
-    """For a test that runs for longer than it compiles."""
+    """Compiles with XLA's optimisations, as for a user, and uses no program compiled without."""
+    from jaxrc._programs import _Recent
+
     jax.config.update("jax_disable_most_optimizations", False)
-    yield
+    with mock.patch("jaxrc._programs._lasting", _Recent(500)):
+        yield
     jax.config.update("jax_disable_most_optimizations", True)
 
 

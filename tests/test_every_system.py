@@ -14,7 +14,7 @@ import pytest
 
 import jaxrc
 from jaxrc import ESN, Chain, Concat, weights
-from tests.oracles import Oscillators, ridge
+from tests.oracles import Oscillators, count_compilations, ridge
 
 jaxrc.register("tests.Oscillators", Oscillators)
 
@@ -75,8 +75,10 @@ SYSTEMS = {
         Oscillators(gain * jnp.arange(1.0, 3), jnp.array([1.0, -0.5]), 6),
     ),
 }
+# Each of their states is needed, so that to drop one costs more than the tolerance.
+MINIMAL, TOLERANCE = {"nvar", "own"}, 0.1
 # Their readouts are not one ridge regression on their outputs. Their own tests have the oracles.
-TAUGHT = {"volterra", "parallel", "noisy", "feedback"}
+OWN_FIT = {"volterra", "parallel", "noisy", "feedback"}
 
 
 def train(reservoir):
@@ -117,17 +119,18 @@ def test_system(name, tmp_path):
     build = SYSTEMS[name]
     model = train(build(KEY, GAIN))
     outputs = by_steps(model, U)[1]
-    if name not in TAUGHT:
+    if name not in OWN_FIT:
         x = by_steps(model.reservoir, np.asarray(model.scaling.step((), U.T)[1]).T)[1]
         matrix, intercept = ridge(x[WASHOUT:FITTED], Y[WASHOUT:FITTED], PENALTY)
         np.testing.assert_allclose(outputs, x @ matrix + intercept, atol=1e-10)
     check_transformations(model, outputs)
     check_forecast(model)
     check_sweep(build, outputs)
+    check_lengths(build(KEY, GAIN), model, refits=name != "volterra")
     jaxrc.save(tmp_path / "model.npz", model)
     assert eqx.tree_equal(jaxrc.load(tmp_path / "model.npz"), model)
     if model.state_size:
-        check_reduction(model, outputs, tmp_path)
+        check_reduction(model, outputs, tmp_path, name in MINIMAL)
 
 
 def check_transformations(model, outputs):
@@ -173,23 +176,39 @@ def check_forecast(model):
     np.testing.assert_allclose(jaxrc.forecast(model, U[:FITTED], 4), expected, atol=1e-10)
 
 
+def check_lengths(reservoir, model, refits):
+    """A kernel's anchors are its rows, so for that family another length is another model."""
+
+    def use(rows):
+        if refits:
+            jaxrc.fit(
+                reservoir, U[:rows], Y[:rows], readout=jaxrc.Ridge(PENALTY), washout=rows // 9
+            )
+        return jaxrc.forecast(model, U[:rows], rows // 7), model(U[:rows])
+
+    use(FITTED)
+    assert count_compilations(lambda: use(FITTED + 9)) == 0
+
+
 def check_sweep(build, outputs):
     options = dict(penalties=[PENALTY], washout=WASHOUT, score="mse", devices=jax.devices()[:1])
     result = jaxrc.sweep(build, {"gain": [0.3, GAIN]}, U, Y, key=jax.random.key(0), **options)
     assert result.scores[1].item() == pytest.approx(np.mean((outputs - Y)[FITTED:] ** 2), rel=1e-8)
 
 
-def check_reduction(model, outputs, folder):
+def check_reduction(model, outputs, folder, minimal):
     """A state fewer, with the error that is reported, and still a system that saves."""
     sizes = dict(states=min(model.state_size - 1, 5), neurons=model.reservoir.output_size)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(is no faster|`neurons` is ignored)")
+        warnings.filterwarnings("ignore" if minimal else "error", ".*Raise the sizes")
         # A series of its own, which the final fit of the readout does not see.
-        options = dict(tolerance=10, washout=WASHOUT, validation=(U, None))
+        options = dict(tolerance=TOLERANCE, washout=WASHOUT, validation=(U, None))
         reduction = jaxrc.reduce(model, U[::-1], **options, **sizes)
     assert reduction.model.state_size == sizes["states"]
     errors = (by_steps(reduction.model, U)[1] - outputs)[WASHOUT:] / outputs[WASHOUT:].std(0)[None]
-    assert np.sqrt(np.mean(errors**2)) < 0.8
+    assert np.sqrt(np.mean(errors**2)) < (0.5 if minimal else TOLERANCE)
+    assert reduction.status == (jaxrc.Status.TOLERANCE_MISSED if minimal else jaxrc.Status.SUCCESS)
     assert reduction.error == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-4, abs=1e-6)
     jaxrc.save(folder / "small.npz", reduction.model)
     assert eqx.tree_equal(jaxrc.load(folder / "small.npz"), reduction.model)
