@@ -2,11 +2,13 @@
 
 import functools
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
@@ -64,6 +66,26 @@ def split_arrays(tree: Any) -> tuple[list[Any], Structure]:
     return arrays, Structure(layout, tuple(kinds))
 
 
+_memos: dict[int, tuple[Any, dict[Any, Any]]] = {}
+
+
+def memo(module: Any) -> dict[Any, Any]:
+    """A cache that lasts as long as this module, for what its structure determines.
+
+    No entry may refer to the module. One that holds a list or a dict, and so could change, or that
+    is used under a transformation, gets a new cache each time.
+    """
+    if not is_direct():
+        return {}
+    if (found := _memos.get(key := id(module))) is not None:
+        return found[1]
+    mutable = lambda part: isinstance(part, list | dict)  # noqa: E731
+    if not isinstance(module, eqx.Module) or any(map(mutable, jax.tree.leaves(module, mutable))):
+        return {}
+    forget = functools.partial(_memos.pop, key)
+    return _memos.setdefault(key, (weakref.ref(module, forget), {}))[1]
+
+
 class _Recent:
     """The programs used last. JAX frees a program together with its jitted function."""
 
@@ -98,22 +120,49 @@ def program(function: F, optimization: int | None = None) -> F:
     def call(*arguments: Any, **options: Any) -> Any:
         arrays, structure = split_arrays((arguments, options))
         key = function, is_direct(), structure, optimization
-        compiled = _lasting.get(key) or _passing.get(key) or _compile(key)
+        compiled = _find(key) or _compile(key)
         results, layout = compiled(*arrays)
         return layout.fill(results)
 
     return cast(F, call)
 
 
+def bind(function: Callable[..., Any], module: Any) -> Callable[..., Any]:
+    """`function` with `module` as its first argument, at little more than the cost of `jax.jit`.
+
+    For direct calls, whose other arguments and results hold arrays only.
+    """
+    known = memo(module)
+    if function not in known:
+        arrays, structure = split_arrays(module)
+
+        def run(arrays: list[Any], *arguments: Any) -> Any:
+            return function(structure.fill(arrays), *arguments)
+
+        compiled = _find(key := (function, structure)) or _keep(key, run, function, structure)
+        known[function] = functools.partial(compiled, arrays)
+    return known[function]
+
+
 def _compile(key: tuple[Callable[..., Any], bool, Structure, int | None]) -> Callable[..., Any]:
-    function, direct, structure, optimization = key
+    function, _, structure, optimization = key
 
     def run(*arrays: Any) -> tuple[list[Any], Structure]:
         arguments, options = structure.fill(list(arrays))
         return split_arrays(function(*arguments, **options))
 
+    return _keep(key, run, function, structure, optimization)
+
+
+def _find(key: Hashable) -> Callable[..., Any] | None:
+    return _lasting.get(key) or _passing.get(key)
+
+
+def _keep(
+    key: Hashable, run: Any, function: Any, structure: Structure, optimization: int | None = None
+) -> Callable[..., Any]:
     run.__name__ = function.__name__
-    if direct:
+    if direct := is_direct():
         make_room()
     # JAX takes compiler options only from the outermost `jit`.
     compiled = jax.jit(run, compiler_options=compiler_options(optimization) if direct else None)

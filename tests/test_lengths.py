@@ -1,8 +1,10 @@
 """A direct call compiles for a model and not for a length, shows progress, and can be stopped."""
 
 import functools
+import gc
 import io
 import signal
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -153,3 +155,23 @@ def test_programs_are_dropped_before_the_mappings_run_out(monkeypatch, tmp_path)
     for count, expected in ((400, []), (600, [True])):
         mappings.write_text("\n" * count)
         assert double(np.ones(count)).sum() == 2 * count and cleared == expected
+
+
+def test_a_step_keeps_no_model_alive_and_sees_a_changed_list():
+    network = jaxrc.ESN(1, 5, key=KEY)
+    assert_allclose(network.step(np.zeros(5), WAVE[1])[1], esn_states(network, WAVE[1:2])[0])
+    gone = weakref.ref(network)
+    del network
+    gc.collect()
+    assert gone() is None
+
+    class Gains(jaxrc.AbstractSystem):
+        gains: list
+        input_size = output_size = 1
+        init_state = lambda self: ()  # noqa: E731
+        step = lambda self, state, u: (state, sum(self.gains) * u)  # noqa: E731
+
+    chain = jaxrc.Chain(jaxrc.Identity(1), Gains(gains := [np.array(2.0)]))
+    assert chain.step(chain.init_state(), np.ones(1))[1] == 2
+    gains.append(np.array(3.0))
+    assert chain.step(chain.init_state(), np.ones(1))[1] == 5

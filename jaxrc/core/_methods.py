@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from .._checks import as_real
-from .._programs import is_direct, program
+from .._programs import bind, is_direct
+
+_ARRAYS = np.ndarray, jax.Array
 
 
 class light_method:
@@ -55,19 +56,11 @@ class _Bound:
 
 def compiled_when_direct(step: Callable[..., Any]) -> light_method:
     """`step` as one cached program, where op by op it would take milliseconds."""
-    compiled = program(step)
 
     @functools.wraps(step)
     def call(self: Any, state: Any, u: Any) -> Any:
         if not is_direct():
             return step(self, state, u)
-        return compiled(self, _as_arrays(state), u if eqx.is_array(u) else as_real("u", u))
+        return bind(step, self)(state, u if isinstance(u, _ARRAYS) else as_real("u", u))
 
     return light_method(call)
-
-
-def _as_arrays(state: Any) -> Any:
-    """Python numbers as arrays: a program would take them for constants."""
-    if eqx.is_array(state):
-        return state
-    return jax.tree.map(lambda a: a if eqx.is_array(a) else jnp.asarray(a), state)

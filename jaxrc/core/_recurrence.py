@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from .._programs import Structure, is_direct, split_arrays
+from .._programs import Structure, is_direct, memo, split_arrays
 
 State = PyTree[Float[Array, "..."]]
 
@@ -58,6 +58,13 @@ class Sizes(NamedTuple):
 
 def sizes(system: AbstractRecurrence) -> Sizes:
     """Found without compiling, and once for each structure."""
+    known, key = memo(system), (sizes, jax.config.jax_enable_x64)  # pyright: ignore
+    if key not in known:
+        known[key] = _find_sizes(system)
+    return known[key]
+
+
+def _find_sizes(system: AbstractRecurrence) -> Sizes:
     arrays, structure = split_arrays(system)
     try:
         hash(structure)

@@ -95,7 +95,7 @@ class Model(AbstractSystem):
         return state, step(self.readout, (), x)[1]
 
     def _traits(self) -> Traits:
-        def check(inputs: Float[np.ndarray, "time inputs"]) -> None:
+        def check(inputs: np.ndarray) -> None:
             check_inputs(self.reservoir, self.scaling.apply(inputs))
 
         def run_linear(state: State, inputs: Array, count: Count) -> tuple[State, Array] | None:
