@@ -56,49 +56,26 @@ nav:
   - Start:
       - Home: index.md
       - A first forecast: forecast.md
+      - Your own data and loop: your-data.md
+      - Choosing and tuning: tuning.md
       - Reducing a model: reduction.md
-      - Choosing a reservoir: choosing.md
-      - Tuning: tuning.md
-      - Coming from ReservoirPy: reservoirpy.md
+      - Saving and deploying: deploy.md
+  - Topics:
+      - Systems: systems.md
+      - Composition: composition.md
+      - Readouts and training: training.md
+      - Classification: classification.md
+      - Sweeps: sweeps.md
+      - Exact reduction: linear.md
+      - Analysis and plots: analysis.md
+      - Compilation, precision and devices: jax.md
       - The command line: cli.md
-      - Limits: limits.md
-  - Guide:
-      - Systems:
-          - Systems: systems.md
-          - Reservoir families: families.md
-          - Composition: composition.md
-          - Weights: weights.md
-          - Writing your own system: own-system.md
-      - Training:
-          - Fitting and forecasting: training.md
-          - Readouts: readouts.md
-          - Classification: classification.md
-          - Training by gradient: gradients.md
-          - Precision: precision.md
-          - Metrics and generated series: data.md
-      - Sweeps and devices:
-          - Sweeps: sweeps.md
-          - Several devices and hosts: devices.md
-          - GPUs and TPUs: gpu.md
-      - Reduction and analysis:
-          - Exact reduction: linear.md
-          - Implicit reduction and kernels: kernels.md
-          - Analysis: analysis.md
-          - Plots: plots.md
-  - Using a model:
-      - Saving, and the file format: storage.md
-      - Deployment: deploy.md
       - Other libraries: interop.md
-      - scikit-learn: sklearn.md
-      - Reliability: reliability.md
-  - Papers:
+      - Model files: storage.md
       - The papers: papers.md
-      - Canonicalization: canonicalization.md
-      - The Barron learner: barron.md
   - Benchmarks:
-      - Benchmarks: benchmarks.md
-      - Accuracy: accuracy.md
       - Speed: speed.md
+      - Accuracy: accuracy.md
   - Reference:
       - Basic:
           - Systems: reference/systems.md

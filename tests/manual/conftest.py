@@ -1,8 +1,8 @@
-import sys
 from unittest import mock
 
 import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 from jaxrc.storage._registry import _registered
 
@@ -15,10 +15,6 @@ def names(tmp_path, monkeypatch, room_to_compile):
     plt.switch_backend("agg")
     monkeypatch.setattr(plt, "show", lambda: plt.gcf().canvas.draw())
     monkeypatch.chdir(tmp_path)
-    # A script for several hosts runs as the first and only one. tests/test_processes.py joins two.
-    monkeypatch.setattr(sys, "argv", ["example.py", "0"])
-    stand_in = mock.create_autospec(jax.distributed.initialize)
-    monkeypatch.setattr(jax.distributed, "initialize", stand_in)
     before = dict(jax.config.values)
     jax.config.update("jax_enable_x64", False)
     jax.config.update("jax_numpy_rank_promotion", "allow")
@@ -28,5 +24,7 @@ def names(tmp_path, monkeypatch, room_to_compile):
     for name, value in jax.config.values.items():
         if name in before and value != before[name]:
             jax.config.update(name, before[name])
+    # JAX would go on using a cache folder that a page has named.
+    compilation_cache.reset_cache()
     # One module here compiles as much as many elsewhere: see `room_to_compile`.
     jax.clear_caches()

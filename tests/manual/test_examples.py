@@ -2,7 +2,10 @@
 
 import doctest
 import importlib
+import os
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -53,6 +56,27 @@ def run(blocks, names):
 @pytest.mark.parametrize("page", list(filter(page_blocks, PAGES)), ids=label)
 def test_page(page, names):
     run(page_blocks(page), names)
+
+
+def test_the_manuals_cache_settings_spare_a_second_process_every_compilation(tmp_path):
+    (settings,) = (b.source for b in page_blocks(ROOT / "docs/jax.md") if "cache_dir" in b.source)
+    script = f"""{settings}
+import numpy as np
+
+jax.monitoring.register_event_listener(lambda event, **_: print(event.rpartition("/")[2]))
+wave = np.sin(np.arange(200.0))
+model = jaxrc.fit(jaxrc.ESN(1, 10, key=None), wave[:-1], wave[1:], readout=jaxrc.Ridge(1.0))
+"""
+    environment = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], cwd=tmp_path, env=environment
+        ).split()
+        for _ in range(2)
+    )
+    requests = b"compile_requests_use_cache"
+    assert first.count(b"cache_hits") < first.count(requests)
+    assert second.count(b"cache_hits") == second.count(requests) > 0
 
 
 @pytest.mark.parametrize("command", inspected_commands())

@@ -44,7 +44,7 @@ def check_implicit_reduction(names):
 
 def check_differentiable_pipeline(names):
     assert names["error"] < names["direct_error"] / 2
-    assert names["heard"][0] > 10 * names["heard"][1:].max()
+    assert names["source_weights"][0] > 10 * names["source_weights"][1:].max()
     assert eqx.tree_equal(names["pipeline"].reservoir, names["reservoir"])
 
 

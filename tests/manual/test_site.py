@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import jaxrc
-from tests.manual.examples import FENCE, PAGES, ROOT, label
+from tests.manual.examples import FENCE, PAGES, ROOT, inline_code, label
 
 pytestmark = pytest.mark.manual
 
@@ -72,10 +72,17 @@ def test_no_row_of_a_table_loses_a_cell(page):
         assert len(set(bars.values())) == 1, bars
 
 
-def test_every_benchmark_is_in_the_index():
+def test_every_benchmark_has_its_command_in_the_manual():
     scripts = {path.name for path in (ROOT / "benchmarks").glob("[a-z]*")}
-    listed = re.findall(r"`([\w.]+)` \|$", read(ROOT / "docs/benchmarks.md"), re.MULTILINE)
-    assert not scripts - set(listed)
+    named = re.findall(r"python benchmarks/([\w.]+)", "".join(map(read, PAGES)))
+    assert not scripts - set(named)
+
+
+def test_the_modules_named_in_the_manual_exist():
+    spans = {span.removeprefix("jaxrc/") for page in PAGES for span in inline_code(page)}
+    named = [span for span in spans if re.fullmatch(r"[\w/]+\.py", span)]
+    folders = ROOT, ROOT / "jaxrc"
+    assert named and not [n for n in named if not any((f / n).exists() for f in folders)]
 
 
 def test_every_notebook_is_on_the_home_page():
@@ -83,15 +90,14 @@ def test_every_notebook_is_on_the_home_page():
     assert set(listed) == {path.name for path in (ROOT / "notebooks").glob("*.ipynb")}
 
 
-@pytest.mark.parametrize("page", ["canonicalization.md", "barron.md"])
-def test_the_tests_named_beside_the_papers_exist(page):
-    table = read(ROOT / "docs" / page).partition("| Function | Test |")[2]
-    named = [name for row in table.splitlines()[2:] for name in row.split("|")[3].split("`")[1::2]]
+def test_the_tests_named_beside_the_papers_exist():
+    rows = re.findall(r"^\|.*", read(ROOT / "docs/papers.md"), re.MULTILINE)
+    named = [name for row in rows for name in row.split("|")[3].split("`")[1::2]]
     sources = "\n".join(map(read, (ROOT / "tests").rglob("test_*.py")))
     tests = " ".join(re.findall(r"^def (?:test|check)_(\w+)", sources, re.MULTILINE))
     assert named and not [name for name in named if name not in tests]
 
 
 def test_the_table_of_statuses_is_whole():
-    rows = re.findall(r"^\| `([A-Z_]+)` \| (\d+) \|", read(ROOT / "docs/training.md"), re.MULTILINE)
+    rows = re.findall(r"^\| `([A-Z_]+)` \| (\d+) \|", read(ROOT / "docs/jax.md"), re.MULTILINE)
     assert rows == [(status.name, str(status.value)) for status in jaxrc.Status]
