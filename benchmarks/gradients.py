@@ -39,12 +39,12 @@ def measure(size: int, series: np.ndarray, dtype: str, ours: bool) -> list[str]:
 
     forward, backward = eqx.filter_jit(plain), eqx.filter_jit(eqx.filter_grad(loss))
     run = repeat(lambda: forward(model, inputs), 5, 20)[1].best
-    slopes, timing = repeat(lambda: backward(model, inputs, targets), 5, 20)
+    gradient, timing = repeat(lambda: backward(model, inputs, targets), 5, 20)
     return [
         "`model(inputs)`" if ours else "`lax.scan` over `step`",
         f"{dtype}, {device}",
         *map(figure, (run, timing.best, timing.best / run, peak_bytes() / 1e9)),
-        f"{float(jnp.linalg.norm(slopes.reservoir.bias)):.4g}",
+        f"{float(jnp.linalg.norm(gradient.reservoir.bias)):.4g}",
     ]
 
 

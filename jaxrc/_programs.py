@@ -1,6 +1,7 @@
 """Compiled programs: a cheap call, a quick compilation, and a bounded cache."""
 
 import functools
+import itertools
 import threading
 import weakref
 from collections import OrderedDict
@@ -27,6 +28,8 @@ _MOST_PROGRAMS = 512
 # Each call of `optax.adam(rate)` makes new functions, whose programs are never used again.
 _MOST_WITH_FUNCTIONS = 16
 _MAPPINGS, _MAPPING_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
+# Counting many mappings takes as long as a small compilation, and a program adds few.
+_COUNT_EVERY, _compilations = 8, itertools.count(1)
 _ARRAYS = (jax.Array, np.ndarray, np.generic)
 
 with jax.ensure_compile_time_eval():
@@ -184,7 +187,7 @@ def make_room() -> None:
 
     XLA crashes the process at the limit, which is usually 65,530.
     """
-    if not _MAPPING_LIMIT.exists():
+    if next(_compilations) % _COUNT_EVERY or not _MAPPING_LIMIT.exists():
         return
     if 2 * _MAPPINGS.read_bytes().count(b"\n") > int(_MAPPING_LIMIT.read_text()):
         jax.clear_caches()

@@ -3,7 +3,6 @@
 import functools
 import gc
 import io
-import signal
 import weakref
 
 import jax
@@ -137,7 +136,7 @@ def test_a_long_call_shows_progress_and_stops_between_chunks(monkeypatch):
     def interrupted(*arguments):
         chunks.append(arguments)
         if len(chunks) == 3:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return run_chunk(*arguments)
 
     monkeypatch.setattr(_rollout, "_run_chunk", interrupted)
@@ -151,6 +150,7 @@ def test_programs_are_dropped_before_the_mappings_run_out(monkeypatch, tmp_path)
     monkeypatch.setattr(_programs, "_MAPPING_LIMIT", limit)
     monkeypatch.setattr(_programs, "_MAPPINGS", mappings := tmp_path / "mappings")
     monkeypatch.setattr(jax, "clear_caches", lambda: cleared.append(True))
+    monkeypatch.setattr(_programs, "_COUNT_EVERY", 1)
     double, cleared = _programs.program(lambda x: 2 * x), []
     for count, expected in ((400, []), (600, [True])):
         mappings.write_text("\n" * count)

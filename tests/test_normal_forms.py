@@ -1,5 +1,7 @@
 """Analysis and export go by what a system does, whatever its class."""
 
+import re
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ import jaxrc
 from jaxrc import export, interop
 from jaxrc.core import assemble
 from jaxrc.families import assemble_linear
+from jaxrc.search._members import Members
 from tests.export.compiler import run_in_c
 from tests.export.models import Draw, U
 
@@ -101,3 +104,31 @@ def test_a_family_that_declares_its_normal_form_exports_and_is_analysed(tmp_path
     np.testing.assert_allclose(interop.to_scipy(smoother).output(U, None)[1], expected, atol=1e-14)
     assert jaxrc.spectral_radius(smoother) == pytest.approx(0.9)
     assert jaxrc.has_echo_state_property(smoother)
+
+
+def test_that_family_also_fits_sweeps_reduces_and_saves(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxrc.storage._registry._registered", {})
+    jaxrc.register("tests.Smoother", Smoother)
+    build = lambda key, rate: Smoother(jnp.stack([rate, rate]))  # noqa: E731
+    targets = np.convolve(U.sum(1), 0.5 ** np.arange(40))[:40]
+    result = jaxrc.sweep(build, {"rate": [0.2, 0.5]}, U, targets, key=None, standardize=False)
+    assert result.best["rate"] == 0.5
+    jaxrc.save(tmp_path / "model.npz", result.model)
+    small = jaxrc.reduce(jaxrc.load(tmp_path / "model.npz"), U, targets).model
+    assert small.state_size == 1
+    np.testing.assert_allclose(run_in_c(tmp_path, small, U)[1][:, 0], targets, atol=1e-6)
+
+
+def test_a_subclass_that_changes_nothing_runs_the_program_of_its_parent(network):
+    def operations(reservoir):
+        sweeping = lambda key, leak: eqx.tree_at(lambda r: r.leak, reservoir, leak)  # noqa: E731
+
+        def side_by_side(leaks):
+            members = Members.stack(sweeping, jnp.zeros(1), leaks)
+            return members.step(members.init_state(), U[0])
+
+        long = jax.make_jaxpr(lambda u: reservoir(u))(np.resize(U, (4096, 2)))
+        traced = long, jax.make_jaxpr(side_by_side)(jnp.ones(3))
+        return [re.findall(r"= (\w+)", str(each)) for each in traced]
+
+    assert operations(subclassed(network.reservoir)) == operations(network.reservoir)

@@ -60,7 +60,7 @@ def affine_factors(system: StateAffine) -> tuple[Factor, Factor, Float[Array, ""
 def _sum(system: StateAffine, weights: Float[Array, " terms"]) -> tuple[_Sums, Bool[Array, ""]]:
     A0, others = system.A[0], weights[:, None, None] * system.A[1:]
     size = len(A0)
-    pushes = matmul(others, system._rest()) + weights[:, None] * system.b[1:]
+    input_drive = matmul(others, system._rest()) + weights[:, None] * system.b[1:]
     C = jnp.eye(size, dtype=A0.dtype) if system.C is None else system.C
 
     def squares(*factors: Factor) -> Array:
@@ -79,7 +79,7 @@ def _sum(system: StateAffine, weights: Float[Array, " terms"]) -> tuple[_Sums, B
     def running(s: _Sums) -> Bool[Array, ""]:
         return s.stable & s.bounded() & ~s.converged() & (s.terms < _MOST_TERMS + size)
 
-    starts, one = squares(pushes, C), jnp.ones((), A0.dtype)
+    starts, one = squares(input_drive, C), jnp.ones((), A0.dtype)
     sums = lax.while_loop(
         running, add, _Sums(0 * starts, starts, jnp.int32(0), one, jnp.array(True), 0 * one)
     )

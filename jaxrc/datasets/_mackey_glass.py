@@ -78,5 +78,5 @@ def _feedback(x: float) -> float:
 
 def _hermite(s: float, start: float, end: float, start_slope: float, end_slope: float) -> float:
     """The cubic on [0, 1] with these values and slopes at its ends."""
-    bend = (1 - 2 * s) * (end - start) + (s - 1) * start_slope + s * end_slope
-    return start + s * (end - start) + s * (s - 1) * bend
+    curvature = (1 - 2 * s) * (end - start) + (s - 1) * start_slope + s * end_slope
+    return start + s * (end - start) + s * (s - 1) * curvature

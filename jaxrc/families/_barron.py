@@ -56,7 +56,7 @@ class BarronReservoir(AbstractSystem):
         states: Of the delay line. `None` means `size`, but at most 64 for each channel.
         contraction: Of the delay line, in (0, 1). `None` means 0.8.
         network: Any system with a state, in place of the delay line. Its outputs are not read.
-        activation: That of the features. This and the next three are as in `RandomFeatures`.
+        activation: The features' nonlinearity. This and the next three are as in `RandomFeatures`.
         distribution: A name, or a function of `(key, shape)`.
         scale: Multiplies the features' weights.
         bias_scale: Multiplies their biases.

@@ -50,7 +50,7 @@ class ESN(AbstractSystem):
         input_size: Channels of the input.
         size: Neurons.
         key: Draws the weights; one key gives the same network in both precisions.
-        spectral_radius: That of `A`.
+        spectral_radius: Largest absolute eigenvalue of `A`. Larger values give longer memory.
         leak: In (0, 1], one number or one for each neuron; 1 is no leak.
         input_scale: `B` is uniform between minus and plus this: one number, or one per channel.
         bias_scale: `bias` is uniform between minus and plus this.
@@ -61,6 +61,12 @@ class ESN(AbstractSystem):
         input_weights: Draws `B`, as `input_weights(size, input_size, key=, scale=, dtype=)`, such
             as `jaxrc.weights.block_input`. `B` is an operator if the result is not dense.
         dtype: float32 or float64; `None` follows JAX's default.
+
+    Examples:
+        >>> import jax, numpy as np, jaxrc
+        >>> reservoir = jaxrc.ESN(1, 50, leak=0.5, key=jax.random.key(0))
+        >>> reservoir(np.sin(np.arange(200))).shape
+        (200, 50)
     """
 
     A: AbstractOperator

@@ -52,9 +52,9 @@ def from_reservoirpy(
     dtype = choose_dtype(dtype, weights)
     systems = {node: convert_node(node, reset, dtype) for node in nodes}
 
-    hearing = [child for _, _, child in delayed]
+    receivers = [child for _, _, child in delayed]
     heard = _heard(model, delayed, reset)
-    size = nodes[0].input_dim - len(heard) * (nodes[0] in hearing)
+    size = nodes[0].input_dim - len(heard) * (nodes[0] in receivers)
     if not size:
         raise ValueError(
             "`model` has no input channel, and a system needs one. To generate a series, train a "
@@ -65,7 +65,7 @@ def from_reservoirpy(
     for node in nodes:
         sources = [paths[p] for p, delay, child in edges if child is node and not delay] or [given]
         own = () if systems[node] is None else (systems[node],)
-        paths[node] = _join(sources + [fed] * (node in hearing)) + own
+        paths[node] = _join(sources + [fed] * (node in receivers)) + own
 
     path = paths[nodes[-1]]
     readout = path[-1] if path and isinstance(path[-1], LinearReadout) else None

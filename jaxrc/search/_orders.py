@@ -17,7 +17,7 @@ from ._fitting import Fitted
 from ._members import Chosen, Members
 from ._program import Job, Outcome
 from ._scoring import SCORED_BLOCK
-from ._study import Part, Study, Table
+from ._study import Part, ScoreTable, Study
 
 
 class _ReducingJob(Job):
@@ -104,7 +104,7 @@ def _projected(model: Model, reduction: Reduction, order: Int[Array, ""]) -> Mod
 
 def score_orders(
     study: Study, penalties: Float[np.ndarray, "members 1"], orders: Any, key: Any
-) -> tuple[tuple[int, ...], Table]:
+) -> tuple[tuple[int, ...], ScoreTable]:
     """The checked orders, and the outcome of each member at each."""
     if np.ndim(orders) != 1 or not len(orders):
         raise ValueError(f"`orders` is {orders!r}, expected a list of sizes, such as [4, 8, 16].")
@@ -116,6 +116,6 @@ def score_orders(
         return part._replace(job=_ReducingJob(**vars(part.job), **extra, **own))
 
     parts = list(map(reducing, study.parts))
-    table = Table.pending(len(penalties), len(orders))
+    table = ScoreTable.pending(len(penalties), len(orders))
     study._replace(parts=parts).fill(table, penalties, label="Reducing")
     return orders, table

@@ -17,7 +17,7 @@ from ..training import fit, fit_classifier
 from ._orders import score_orders
 from ._readouts import Readouts
 from ._scores import Scores
-from ._study import Study, Table
+from ._study import ScoreTable, Study
 
 
 class Refit(NamedTuple):
@@ -53,7 +53,7 @@ class Sweep(Scores):
         keys: Each seed's key.
     """
 
-    def __init__(self, study: Study, readouts: Readouts, table: Table, refit: Refit) -> None:
+    def __init__(self, study: Study, readouts: Readouts, table: ScoreTable, refit: Refit) -> None:
         super().__init__(study.grid, *readouts.axis, *table)
         self._study, self._readouts, self._refit = study, readouts, refit
         self.keys: PRNGKeyArray = study.keys

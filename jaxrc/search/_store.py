@@ -24,7 +24,7 @@ from ..families import VolterraKernel
 from ._frozen import Frozen
 from ._readouts import Readouts
 from ._scoring import SCORES, ForecastScorer
-from ._study import PENDING, Part, Record, Study, Table
+from ._study import PENDING, Part, Record, ScoreTable, Study
 
 FORMAT_VERSION = 1
 _HEADER = "sweep.json"
@@ -37,7 +37,7 @@ _PROBE_TOLERANCE = 1e-4
 
 
 def open_directory(
-    directory: str | os.PathLike[str] | None, study: Study, readouts: Readouts, table: Table
+    directory: str | os.PathLike[str] | None, study: Study, readouts: Readouts, table: ScoreTable
 ) -> Record:
     """Fill `table` with what the directory holds, and return a function that adds members to it.
 
@@ -68,7 +68,7 @@ def open_directory(
     return record
 
 
-def _from_leader(study: Study, table: Table, refused: bool) -> bool:
+def _from_leader(study: Study, table: ScoreTable, refused: bool) -> bool:
     """Copy the leading process's table, and whether it met an error, to the others."""
     if not study.mesh.is_multi_process:
         return refused
@@ -119,7 +119,7 @@ def _differs(name: str, saved: dict[str, Any], description: dict[str, Any]) -> b
     return a.shape != b.shape or not np.allclose(a, b, _PROBE_TOLERANCE, 0, equal_nan=True)
 
 
-def _read(path: Path, table: Table) -> None:
+def _read(path: Path, table: ScoreTable) -> None:
     for name in sorted(path.glob(_BATCHES)):
         try:
             with np.load(name, allow_pickle=False) as batch:

@@ -39,16 +39,16 @@ class Part(NamedTuple):
     job: Job
 
 
-class Table(NamedTuple):
+class ScoreTable(NamedTuple):
     """Results, filled in place. Member `point * seeds + seed` has a row."""
 
     scores: Float[np.ndarray, "members columns"]
     status: Int[np.ndarray, "members columns"]
 
     @staticmethod
-    def pending(members: int, columns: int) -> "Table":
+    def pending(members: int, columns: int) -> "ScoreTable":
         shape = members, columns
-        return Table(np.full(shape, np.inf), np.full(shape, PENDING, np.int32))
+        return ScoreTable(np.full(shape, np.inf), np.full(shape, PENDING, np.int32))
 
 
 class Study(NamedTuple):
@@ -72,7 +72,7 @@ class Study(NamedTuple):
 
     def fill(
         self,
-        table: Table,
+        table: ScoreTable,
         penalties: Float[np.ndarray, "members penalties"],
         record: Record = lambda _: None,
         label: str | None = "Sweeping",
@@ -99,14 +99,16 @@ class Study(NamedTuple):
 
     def _plan(self, part: Part, penalties: int) -> tuple[tuple[int, int], int]:
         """The shape of a part's batches and how many run at once, or a refusal."""
-        group, blueprint, _, job = part
-        rows, outputs = job.shape
+        group, blueprint, data, job = part
+        (rows, outputs), size = job.shape, blueprint.dtype.itemsize
         fitting = blueprint.numbers(rows, outputs, penalties, job.estimator)
         judging = job.numbers(blueprint.states or rows, penalties)
-        held, solving = (blueprint.dtype.itemsize * (fitting[i] + judging[i]) for i in (0, 1))
+        held, solving = (size * (fitting[i] + judging[i]) for i in (0, 1))
         name = f"One member of {blueprint.features or rows:,} features"
         require_memory(held + solving, name, "sweep smaller reservoirs, or fewer penalties at once")
-        if self.memory is not None and held + solving > self.memory:
+        # Padding may narrow the batches, but is no reason to refuse a budget.
+        bare = blueprint.numbers(len(data.training.targets), outputs, penalties, job.estimator)
+        if self.memory is not None and size * sum(bare) > self.memory:
             raise ValueError(
                 f"{name} needs about {held + solving:,} bytes, and `memory` is {self.memory:,.0f}."
             )

@@ -28,7 +28,7 @@ from ._readouts import as_estimators, as_readouts
 from ._result import Refit, Sweep
 from ._scoring import Score, as_scorer
 from ._store import open_directory
-from ._study import Part, Study, Table
+from ._study import Part, ScoreTable, Study
 
 Build = Callable[..., AbstractSystem]
 
@@ -64,7 +64,7 @@ def sweep(
         targets: The same rows; NaN where missing. With a `representation`, labels.
         key: Seed `i` builds with `jax.random.split(key, seeds)[i]`, at every point.
         seeds: How many reservoirs to draw at each point.
-        penalties: Those of `Ridge`; `None` is a path that suits the precision.
+        penalties: The ridge penalties to try; `None` is a path that suits the precision.
         readout: In place of `Ridge`: a `Ridge` with a `rank` or a `KernelRidge`, at each of
             `penalties`. Or without `penalties`, any of those, a `RidgeCV` or a
             `ConstrainedLeastSquares`, or a list of one kind; the last axis is then "readout".
@@ -110,7 +110,7 @@ def sweep(
     require_same(
         study.mesh, penalties=readouts.values, readout=estimator, directory=directory is None
     )
-    table = Table.pending(len(study.grid) * len(study.keys), len(readouts.values))
+    table = ScoreTable.pending(len(study.grid) * len(study.keys), len(readouts.values))
     record = open_directory(directory, study, readouts, table)
     study.fill(table, np.broadcast_to(readouts.values, table.scores.shape), record)
     if not np.isfinite(table.scores).any():

@@ -21,7 +21,7 @@ from ._labelled import error_rate_then_loss
 from ._readouts import as_penalties
 from ._result import Refit
 from ._scoring import Score, lost_time_and_margin
-from ._study import Study, Table
+from ._study import ScoreTable, Study
 from ._sweep import prepare, split_key
 
 _ROUND = 16
@@ -205,7 +205,7 @@ class Search:
 
     def _try(self, points: np.ndarray, key: PRNGKeyArray, path: np.ndarray) -> list[Trial]:
         """A trial for each point, at its best penalty, from the best."""
-        points, table = points.clip(0, 1), Table.pending(len(points), len(path))
+        points, table = points.clip(0, 1), ScoreTable.pending(len(points), len(path))
         penalties = np.broadcast_to(path, table.scores.shape)
         self._study(points, key).fill(table, penalties, lambda m: self._bar.update(len(m)), None)
         sound = table.status == Status.SUCCESS

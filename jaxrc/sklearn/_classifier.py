@@ -28,7 +28,7 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
             With "mean", "last" or "model_space", as for `jaxrc.fit_classifier`, each sample is a
             sequence that starts from zero. `X` is then a list of `(time, channels)` arrays, a stack
             `(samples, time, channels)`, or a table `(samples, time)` of one channel.
-        penalty: That of `jaxrc.Ridge`, which is the `alpha` of scikit-learn's.
+        penalty: The ridge penalty, which scikit-learn's `Ridge` calls `alpha`.
         washout: Steps at the start of the training rows, or of every sequence, that are not used.
 
     Attributes:

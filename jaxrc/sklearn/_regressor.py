@@ -20,7 +20,7 @@ class ESNRegressor(MultiOutputMixin, RegressorMixin, ESNEstimator):
     It takes the parameters of `ESNTransformer`, and these.
 
     Args:
-        penalty: That of `jaxrc.Ridge`, which is the `alpha` of scikit-learn's.
+        penalty: The ridge penalty, which scikit-learn's `Ridge` calls `alpha`.
         washout: Rows at the start of the training data that drive the network but are not fitted.
 
     Attributes:

@@ -18,7 +18,7 @@ class ESNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ESNEstim
 
     Args:
         size: Neurons.
-        spectral_radius: That of the recurrent weights.
+        spectral_radius: Largest absolute eigenvalue of the recurrent weights.
         leak: In (0, 1], one number or one for each neuron; 1 is no leak.
         input_scale: Bounds the input weights: one number, or one for each column.
         bias_scale: Bounds the biases.

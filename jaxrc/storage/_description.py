@@ -13,7 +13,7 @@ import numpy as np
 from .._checks import is_traced
 from ._entries import NUMERIC_KINDS
 from ._errors import Unavailable
-from ._layouts import Layout, layout_of
+from ._layouts import SavedClass, layout_of
 from ._registry import RESERVED_PREFIX, find_name, find_object, is_named_tuple
 
 _WEAK_ZEROS = {"i": 0, "f": 0.0, "c": 0j}
@@ -214,7 +214,7 @@ def _defaults(cls: Any) -> dict[str, Any]:
     return {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
 
 
-def _inherited_layout(cls: type) -> Layout | None:
+def _inherited_layout(cls: type) -> SavedClass | None:
     """A user's subclass saves its parent's fields as the parent does."""
     return next(filter(None, map(layout_of, cls.__mro__)), None)
 

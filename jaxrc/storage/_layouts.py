@@ -39,7 +39,7 @@ from ..training import Classifier, ModelSpace
 Fields = dict[str, Any]
 
 
-class Layout(NamedTuple):
+class SavedClass(NamedTuple):
     """How the instances of one class are saved."""
 
     cls: type
@@ -63,51 +63,53 @@ class Layout(NamedTuple):
 
 
 LAYOUTS = {
-    "jaxrc.Banded": Layout(Banded, "diagonals"),
-    "jaxrc.BlockDiagonal": Layout(BlockDiagonal, "blocks"),
-    "jaxrc.Cycle": Layout(Cycle, "weights"),
-    "jaxrc.Dense": Layout(Dense, "matrix"),
-    "jaxrc.Diagonal": Layout(Diagonal, "weights"),
-    "jaxrc.FixedDegree": Layout(FixedDegree, "indices values columns"),
-    "jaxrc.Shift": Layout(Shift, "weights stride"),
-    "jaxrc.Transposed": Layout(Transposed, "operator"),
-    "jaxrc.BarronReservoir": Layout(BarronReservoir, "network features reads"),
-    "jaxrc.ESN": Layout(ESN, "A B bias leak E e x0 activation"),
-    "jaxrc.Ensemble": Layout(Ensemble, "stacks places"),
-    "jaxrc.LinearReadout": Layout(LinearReadout, "weights intercept penalty"),
-    "jaxrc.LinearSystem": Layout(LinearSystem, "A B C D bias offset x0 reads"),
-    "jaxrc.Model": Layout(
+    "jaxrc.Banded": SavedClass(Banded, "diagonals"),
+    "jaxrc.BlockDiagonal": SavedClass(BlockDiagonal, "blocks"),
+    "jaxrc.Cycle": SavedClass(Cycle, "weights"),
+    "jaxrc.Dense": SavedClass(Dense, "matrix"),
+    "jaxrc.Diagonal": SavedClass(Diagonal, "weights"),
+    "jaxrc.FixedDegree": SavedClass(FixedDegree, "indices values columns"),
+    "jaxrc.Shift": SavedClass(Shift, "weights stride"),
+    "jaxrc.Transposed": SavedClass(Transposed, "operator"),
+    "jaxrc.BarronReservoir": SavedClass(BarronReservoir, "network features reads"),
+    "jaxrc.ESN": SavedClass(ESN, "A B bias leak E e x0 activation"),
+    "jaxrc.Ensemble": SavedClass(Ensemble, "stacks places"),
+    "jaxrc.LinearReadout": SavedClass(LinearReadout, "weights intercept penalty"),
+    "jaxrc.LinearSystem": SavedClass(LinearSystem, "A B C D bias offset x0 reads"),
+    "jaxrc.Model": SavedClass(
         Model, "scaling reservoir readout status", added={"input_names": 2, "output_names": 2}
     ),
-    "jaxrc.ModuleReadout": Layout(ModuleReadout, "module input_size output_size"),
-    "jaxrc.ProjectedSystem": Layout(ProjectedSystem, "system encoder decoder mean x0"),
-    "jaxrc.RandomFeatures": Layout(RandomFeatures, "weights bias activation"),
-    "jaxrc.Scaling": Layout(Scaling, "shift scale"),
-    "jaxrc.StateAffine": Layout(StateAffine, "A b C offset x0 powers input_bound"),
-    "jaxrc.VolterraKernel": Layout(VolterraKernel, "gain decay anchors starts input_bound"),
-    "jaxrc.Chain": Layout(Chain, "systems"),
-    "jaxrc.Concat": Layout(Concat, "systems"),
-    "jaxrc.Identity": Layout(Identity, "input_size"),
-    "jaxrc.Squares": Layout(Squares, "input_size alternate"),
-    "jaxrc.Parallel": Layout(
+    "jaxrc.ModuleReadout": SavedClass(ModuleReadout, "module input_size output_size"),
+    "jaxrc.ProjectedSystem": SavedClass(ProjectedSystem, "system encoder decoder mean x0"),
+    "jaxrc.RandomFeatures": SavedClass(RandomFeatures, "weights bias activation"),
+    "jaxrc.Scaling": SavedClass(Scaling, "shift scale"),
+    "jaxrc.StateAffine": SavedClass(StateAffine, "A b C offset x0 powers input_bound"),
+    "jaxrc.VolterraKernel": SavedClass(VolterraKernel, "gain decay anchors starts input_bound"),
+    "jaxrc.Chain": SavedClass(Chain, "systems"),
+    "jaxrc.Concat": SavedClass(Concat, "systems"),
+    "jaxrc.Identity": SavedClass(Identity, "input_size"),
+    "jaxrc.Squares": SavedClass(Squares, "input_size alternate"),
+    "jaxrc.Parallel": SavedClass(
         Parallel, "local groups overlap periodic shared stacked input_size output_size"
     ),
-    "jaxrc.Noisy": Layout(Noisy, "system scale"),
-    "jaxrc.Feedback": Layout(Feedback, "system scaling readout"),
-    "jaxrc.DelayLine": Layout(DelayLine, "x0 input_size delays stride"),
-    "jaxrc.NVAR": Layout(NVAR, "line degrees"),
-    "jaxrc.Classifier": Layout(
+    "jaxrc.Noisy": SavedClass(Noisy, "system scale"),
+    "jaxrc.Feedback": SavedClass(Feedback, "system scaling readout"),
+    "jaxrc.DelayLine": SavedClass(DelayLine, "x0 input_size delays stride"),
+    "jaxrc.NVAR": SavedClass(NVAR, "line degrees"),
+    "jaxrc.Classifier": SavedClass(
         Classifier, "model readout temperature model_space classes representation washout"
     ),
-    "jaxrc.ModelSpace": Layout(ModelSpace, "components penalty"),
-    "jaxrc.SigSAS": Layout(SigSAS, "decay delays powers input_bound"),
-    "jaxrc.ES2N": Layout(ES2N, "network rotation proximity"),
-    "jaxrc.DiagonalReservoir": Layout(DiagonalReservoir, "real imag B"),
-    "jaxrc.ContinuousESN": Layout(ContinuousESN, "network time_constant tolerance"),
-    "jaxrc.barron.Functional": Layout(Functional, "weights past fade current bias decay spread"),
+    "jaxrc.ModelSpace": SavedClass(ModelSpace, "components penalty"),
+    "jaxrc.SigSAS": SavedClass(SigSAS, "decay delays powers input_bound"),
+    "jaxrc.ES2N": SavedClass(ES2N, "network rotation proximity"),
+    "jaxrc.DiagonalReservoir": SavedClass(DiagonalReservoir, "real imag B"),
+    "jaxrc.ContinuousESN": SavedClass(ContinuousESN, "network time_constant tolerance"),
+    "jaxrc.barron.Functional": SavedClass(
+        Functional, "weights past fade current bias decay spread"
+    ),
 }
 
 
-def layout_of(cls: type) -> Layout | None:
+def layout_of(cls: type) -> SavedClass | None:
     """The layout of exactly this class, if it is one of jaxrc's."""
     return next((layout for layout in LAYOUTS.values() if layout.cls is cls), None)

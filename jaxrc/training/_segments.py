@@ -1,4 +1,4 @@
-"""One fit on several devices: each takes a segment of the timeline, and their sums are merged.
+"""One fit on several devices: each takes a segment of the rows, and their sums are merged.
 
 A segment's start is guessed by warming up on the rows before it. After the pass, each guess is
 checked against the state in which the previous segment ended. If one fails, every segment restarts
@@ -46,7 +46,7 @@ _WARM_UP_SHARE = 32
 
 
 class Segments:
-    """A timeline shared between devices. Calling it makes a pass with an estimator that merges.
+    """A data set shared between devices. Calling it makes a pass with an estimator that merges.
 
     Starts that one pass has verified serve the next.
     """
