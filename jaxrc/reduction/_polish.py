@@ -1,12 +1,13 @@
 """Fitting a layer of neurons to a one-step regression, on the host in float64."""
 
-from collections import deque
+import re
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from threadpoolctl import ThreadpoolController
 
 from .._padding import pad_rows
 from .._programs import program
@@ -17,6 +18,7 @@ Matrix = Float[np.ndarray, "rows columns"]
 # Per row. It keeps the Gram matrix invertible when neurons are saturated or duplicated.
 PENALTY = 1e-13
 _HISTORY = 20
+_SCIPY_FOLDER = re.compile(r"scipy(\.libs|/\.dylibs)")
 _BLOCK = 2**15
 
 
@@ -68,46 +70,19 @@ def polish(
         derivatives *= np.matmul(residual, layer.T, out=values)
         return loss, 2 * (features.T @ derivatives).ravel()
 
-    with np.errstate(all="ignore"):
-        return _minimise(objective, weights.ravel(), steps).reshape(weights.shape)
+    return _minimise(objective, weights.ravel(), steps).reshape(weights.shape)
 
 
 def _minimise(
     objective: Callable[[np.ndarray], tuple[float, np.ndarray]], x: np.ndarray, steps: int
 ) -> np.ndarray:
-    """L-BFGS with backtracking, for at most `steps` evaluations.
+    """L-BFGS, for about `steps` evaluations."""
+    from scipy.optimize import minimize  # Only those who need it wait for its import.
 
-    SciPy's would do, but its wheels carry a second BLAS whose threads then compete with NumPy's.
-    """
-    loss, gradient = objective(x)
-    history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_HISTORY)
-    direction = -0.01 * gradient / np.linalg.norm(gradient)
-    for _ in range(steps):
-        descent = gradient @ direction
-        if not descent < -1e-12 * loss:
-            break
-        new_loss, new_gradient = objective(x + direction)
-        if not new_loss <= loss + 1e-4 * descent:
-            direction = 0.3 * direction
-            continue
-        change = new_gradient - gradient
-        if (curvature := float(direction @ change)) > 0:
-            history.append((direction, change, curvature))
-        x, loss, gradient = x + direction, new_loss, new_gradient
-        direction = -_inverse_hessian(history, gradient) if history else 2 * direction
-    return x
-
-
-def _inverse_hessian(
-    history: deque[tuple[np.ndarray, np.ndarray, float]], gradient: np.ndarray
-) -> np.ndarray:
-    """The two-loop recursion over (step, change of gradient, their product)."""
-    vector, shares = gradient.copy(), []
-    for step, change, curvature in reversed(history):
-        shares.append(step @ vector / curvature)
-        vector -= shares[-1] * change
-    _, change, curvature = history[-1]
-    vector *= curvature / (change @ change)
-    for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
-        vector += (share - change @ vector / curvature) * step
-    return vector
+    # SciPy's wheels carry a BLAS of their own, whose idle threads would spin against NumPy's.
+    pools = ThreadpoolController()
+    own = [p["filepath"] for p in pools.info() if _SCIPY_FOLDER.search(p["filepath"])]
+    options = {"maxfun": steps, "maxcor": _HISTORY, "ftol": 0, "gtol": 0}
+    with np.errstate(all="ignore"), pools.select(filepath=own).limit(limits=1):
+        found = minimize(objective, x, jac=True, method="L-BFGS-B", options=options)
+    return found.x if np.isfinite(found.fun) else x
