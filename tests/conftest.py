@@ -11,6 +11,7 @@ from hypothesis import settings
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_num_cpu_devices", 3)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 # Compiling is most of a test's time, and XLA's older emitters halve it. Later versions may not know
 # the flags. What the tests run in processes of their own gets XLA's defaults and full optimisation.
 jax.config.update("jax_disable_most_optimizations", True)

@@ -1,4 +1,4 @@
-"""The speed benchmark runs without the peers, and refuses answers that disagree."""
+"""The benchmarks run at a small size, and refuse answers that disagree."""
 
 import dataclasses
 import importlib
@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+pytestmark = pytest.mark.slow
 
 ARGUMENTS = ["--links", "10", "--sizes", "20", "--steps", "400", "--patience", "0"]
 
@@ -41,3 +43,11 @@ def test_speed_prints_without_peers_and_catches_disagreement(monkeypatch, capsys
         monkeypatch.setattr(speed, "isolated", lambda *_, replay=replay: next(replay))
         with pytest.raises(SystemExit, match=f"jaxrc, float32, {operation}, 20 neurons"):
             speed.main(ARGUMENTS)
+
+
+def test_a_backtest_agrees_with_reservoirpy_and_compiles_in_its_first_round(monkeypatch, capsys):
+    pytest.importorskip("reservoirpy")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    options = ["--size", "20", "--rounds", "5", "--only", "backtest"]
+    importlib.import_module("loops").main(options)
+    assert " + 0 |" in capsys.readouterr().out

@@ -47,6 +47,7 @@ def test_forgetting_weights_each_row_by_its_age_and_keeps_the_penalty():
 
 
 @pytest.mark.parametrize("forgetting", [1.0, 0.995])
+@pytest.mark.slow
 def test_rls_lasts_a_million_steps_in_float32(float32, optimised, forgetting):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((10**6, 4), "float32") * np.float32([1, 0.1, 0.01, 0]) + 0.5

@@ -139,6 +139,7 @@ def test_a_large_sparse_system_reduces_from_products_alone(sparse, monkeypatch):
     assert error <= reduction.bound < 0.02 * values[0]
 
 
+@pytest.mark.slow
 def test_a_large_system_under_transformations(sparse, optimised):
     A, B, C = sparse
 

@@ -29,6 +29,7 @@ def test_only_missing_batches_run_and_give_the_same_bits(tmp_path, launches):
         np.testing.assert_array_equal(again.status, whole.status)
 
 
+@pytest.mark.slow
 def test_a_process_killed_at_random_moments_resumes_to_identical_scores(tmp_path):
     script = """if True:
         import sys, tests.conftest, tests.search.problems
