@@ -30,6 +30,7 @@ _MOST_WITH_FUNCTIONS = 16
 _MAPPINGS, _MAPPING_LIMIT = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count")
 # Counting many mappings takes as long as a small compilation, and a program adds few.
 _COUNT_EVERY, _compilations = 8, itertools.count(1)
+_LARGE = 2**16
 _ARRAYS = (jax.Array, np.ndarray, np.generic)
 
 with jax.ensure_compile_time_eval():
@@ -112,17 +113,18 @@ class _Recent:
 _lasting, _passing = _Recent(_MOST_PROGRAMS), _Recent(_MOST_WITH_FUNCTIONS)
 
 
-def program(function: F, optimization: int | None = None) -> F:
+def program(function: F, optimization: int | None = None, donated: int | None = None) -> F:
     """`equinox.filter_jit`, at a fraction of its cost per call, keeping only recent programs.
 
     Arrays among the arguments are traced, and every other leaf is static. `optimization` lowers
     LLVM's level from 2, for a direct call on a CPU that does little outside BLAS and LAPACK.
+    The large arrays of the argument at position `donated` are overwritten by the results.
     """
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         arrays, structure = split_arrays((arguments, options))
-        key = function, is_direct(), structure, optimization
+        key = function, is_direct(), structure, optimization, donated
         compiled = _find(key) or _compile(key)
         results, layout = compiled(*arrays)
         return layout.fill(results)
@@ -147,14 +149,22 @@ def bind(function: Callable[..., Any], module: Any) -> Callable[..., Any]:
     return known[function]
 
 
-def _compile(key: tuple[Callable[..., Any], bool, Structure, int | None]) -> Callable[..., Any]:
-    function, _, structure, optimization = key
+def _compile(key: tuple[Callable[..., Any], bool, Structure, Any, Any]) -> Callable[..., Any]:
+    function, _, structure, optimization, donated = key
 
     def run(*arrays: Any) -> tuple[list[Any], Structure]:
         arguments, options = structure.fill(list(arrays))
         return split_arrays(function(*arguments, **options))
 
-    return _keep(key, run, function, structure, optimization)
+    given = () if donated is None else _large_arrays(structure, donated)
+    return _keep(key, run, function, structure, optimization, given)
+
+
+def _large_arrays(structure: Structure, argument: int) -> tuple[int, ...]:
+    """Which of a call's arrays are large ones of this positional argument."""
+    shapes = [jax.ShapeDtypeStruct(*leaf) for leaf in structure.leaves if type(leaf[0]) is tuple]
+    own = set(map(id, jax.tree.leaves(structure.fill(shapes)[0][argument])))
+    return tuple(i for i, a in enumerate(shapes) if id(a) in own and a.size >= _LARGE)
 
 
 def _find(key: Hashable) -> Callable[..., Any] | None:
@@ -162,13 +172,19 @@ def _find(key: Hashable) -> Callable[..., Any] | None:
 
 
 def _keep(
-    key: Hashable, run: Any, function: Any, structure: Structure, optimization: int | None = None
+    key: Hashable,
+    run: Any,
+    function: Any,
+    structure: Structure,
+    optimization: int | None = None,
+    donated: tuple[int, ...] = (),
 ) -> Callable[..., Any]:
     run.__name__ = function.__name__
     if direct := is_direct():
         make_room()
     # JAX takes compiler options only from the outermost `jit`.
-    compiled = jax.jit(run, compiler_options=compiler_options(optimization) if direct else None)
+    options = compiler_options(optimization) if direct else None
+    compiled = jax.jit(run, donate_argnums=donated, compiler_options=options)
     local = any("<locals>" in getattr(leaf, "__qualname__", "") for _, leaf in structure.leaves)
     (_passing if local else _lasting).add(key, compiled)
     return compiled

@@ -52,6 +52,7 @@ def rollout(
     ordered: bool = False,
     cut: bool = True,
     whole: bool = False,
+    donate: bool = False,
 ) -> tuple[State, Carry]:
     """The last state, and `carry` after `consume` has been given every row.
 
@@ -65,6 +66,7 @@ def rollout(
         ordered: Whether a chunk's rows must be in the order of time, which costs a copy.
         cut: As for `run_outputs`.
         whole: Whether all rows must come as one chunk. Its size is then from a finer ladder.
+        donate: Whether `carry` may be overwritten, which spares a wide run a copy of it.
     """
     if not is_direct():
         return _scanned(system, data, consume, carry, state, ordered, cut, whole)
@@ -79,7 +81,8 @@ def rollout(
     for piece in _pieces(system, data.inputs, state, cut, not ordered):
         state, last = piece.state, piece.first + piece.count == len(data.inputs)
         chunk = _chunk(data, piece.outputs, piece.first, piece.count, piece.times())
-        compiled = _consume_narrow if chunk.outputs.size <= _NARROW * len(chunk.index) else _consume
+        narrow = chunk.outputs.size <= _NARROW * len(chunk.index)
+        compiled = _consume_narrow if narrow else _consume_in_place if donate else _consume
         carry = compiled(consume, carry, chunk, piece.tiling is not None)
         # One chunk's outputs are held at a time.
         del chunk, piece
@@ -195,6 +198,7 @@ def consume_chunk(consume: Any, carry: Any, chunk: Chunk, transposed: bool) -> A
 
 
 _consume, _consume_narrow = program(consume_chunk), program(consume_chunk, optimization=1)
+_consume_in_place = program(consume_chunk, donated=1)
 
 
 def _masked(xp: Any, targets: Any, weight: Any) -> Any:

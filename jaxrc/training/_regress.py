@@ -94,7 +94,11 @@ def accumulate(
     """The statistics of one run."""
     shapes = _features(reservoir, data), data.targets.shape[1], np.dtype(data.targets.dtype)
     empty = empty_statistics(estimator, reservoir, *shapes, key)
-    order = {"ordered": estimator.ordered, "whole": estimator.holds_rows}
+    order = {
+        "ordered": estimator.ordered,
+        "whole": estimator.holds_rows,
+        "donate": estimator.merges,
+    }
     return rollout(reservoir, data, Partial(add_chunk, estimator), empty, **order)[1]
 
 
