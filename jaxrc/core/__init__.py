@@ -9,6 +9,7 @@ from ._closed_loop import (
     deviation,
     forecast_after,
     forecasts,
+    led_by,
 )
 from ._data import (
     Dataset,

@@ -58,7 +58,9 @@ def chunking(system: Sizes, width: int, rows: int, cut: bool) -> Chunking:
     most = min(_power_below(most_rows(width, system.dtype.itemsize)), timely, _MOST_ROWS)
     count = even_chunks(rows, most)
     coarse = [size for size in _SMALL_LADDER if size >= count and work < _SMALL_SYSTEM]
-    return Chunking(min(coarse[0] if coarse else padded_size(count, _FEW_ROWS), most), count)
+    # Padding is not run, but it is allocated, which a long chunk notices.
+    fine = padded_size(count, _FEW_ROWS, 2 if count > 4 * _LONG_ROWS else 1)
+    return Chunking(min(coarse[0] if coarse else fine, most), count)
 
 
 def _power_below(number: int) -> int:

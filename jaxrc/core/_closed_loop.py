@@ -15,7 +15,7 @@ from ._recurrence import AbstractRecurrence, State, system_dtype
 from ._rollout import run_outputs
 from ._states import Copies, states_at
 from ._system import as_inputs
-from ._traits import Traits, check_inputs, step_lanes
+from ._traits import Step, Traits, check_inputs, step_lanes, step_one
 
 # That of `valid_time`: with a larger one-step error, a forecast is wrong from its first row.
 _THRESHOLD = 0.4
@@ -25,7 +25,7 @@ _FEW_LOOPS, _MANY_LOOPS = 4, 32
 class ClosedLoop(AbstractRecurrence):
     """A model fed its own last output, beside the known channels that are this system's inputs.
 
-    Its state is the model's and that output. A step gives the output that it feeds back.
+    Its state is the model's and that output. A step gives the next output.
     """
 
     model: AbstractRecurrence
@@ -42,13 +42,20 @@ class ClosedLoop(AbstractRecurrence):
         return self.model.init_state(), jnp.zeros(self.output_size, system_dtype(self.model))
 
     def step(self, state: State, u: Float[Array, " known"]) -> tuple[State, Array]:
-        return self.model.step(state[0], jnp.concatenate([state[1], u])), state[1]
+        return self._advance(step_one, state, u)
+
+    def _advance(self, step: Step, state: State, u: Array) -> tuple[State, Array]:
+        state = step(self.model, state[0], jnp.concatenate([state[1], u]))
+        return state, state[1]
 
     def _traits(self) -> Traits:
-        def lanes(state: State, u: Array) -> tuple[State, Array]:
-            return step_lanes(self.model, state[0], jnp.concatenate([state[1], u])), state[1]
+        return Traits(step_lanes=lambda x, u: self._advance(step_lanes, x, u))
 
-        return Traits(step_lanes=lanes)
+
+def led_by(first: Float[Any, " outputs"], later: Float[Any, "steps outputs"]) -> Any:
+    """A forecast, from the output that a closed loop starts with and those of its steps."""
+    xp = namespace(first, later)
+    return xp.concatenate([xp.asarray(first).reshape(1, -1), later[:-1]])
 
 
 def forecast_after(
@@ -57,7 +64,8 @@ def forecast_after(
     """The forecast that follows one history."""
     state, outputs = run_outputs(model, Dataset(history))
     # A closed loop does not forget where it started, so cutting it into lanes would be wasted.
-    return run_outputs(ClosedLoop(model), Dataset(known), state=(state, outputs[-1]), cut=False)[1]
+    later = run_outputs(ClosedLoop(model), Dataset(known), state=(state, outputs[-1]), cut=False)[1]
+    return led_by(outputs[-1], later)
 
 
 def forecasts(
@@ -76,7 +84,7 @@ def forecasts(
         own = pad_rows(np.arange(first, min(first + width, count)), width, first)
         given = known[own].transpose(1, 2, 0).reshape(steps, loops.input_size)
         start = jax.tree.map(lambda a, own=own: a[..., own], starts)
-        outputs = run_outputs(loops, Dataset(given), state=start, cut=False)[1]
+        outputs = led_by(start[1], run_outputs(loops, Dataset(given), state=start, cut=False)[1])
         results.append(outputs.reshape(steps, -1, width).transpose(2, 0, 1))
     return namespace(results).concatenate(results)[:count]
 

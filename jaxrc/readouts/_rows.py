@@ -78,14 +78,14 @@ def fold_rows(
     def add_piece(total: Any, first: Array) -> tuple[Any, None]:
         # The last piece is moved back to fit, and the rows that it repeats lose their weight.
         start = jnp.minimum(first, rows - size)
-        xs, ys, ws = (
-            lax.dynamic_slice_in_dim(a, start, size, -1, allow_negative_indices=False)
-            for a in (x, y, weight)
-        )
-        ws = jnp.where(start + jnp.arange(size) >= first, ws, 0)
+
+        def piece(a: Array) -> Array:
+            return lax.dynamic_slice_in_dim(a, start, size, -1, allow_negative_indices=False)
+
+        ws = jnp.where(start + jnp.arange(size) >= first, piece(weight), 0)
         # Padding is skipped. One decision serves a whole batch, whose `cond` would run both sides.
         needed = unvmap_any(jnp.any(ws > 0))
-        return lax.cond(needed, lambda: add(total, xs, ys, ws), lambda: total), None
+        return lax.cond(needed, lambda: add(total, piece(x), piece(y), ws), lambda: total), None
 
     add_piece = jax.checkpoint(add_piece, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     return lax.scan(add_piece, total, size * jnp.arange(pieces))[0]

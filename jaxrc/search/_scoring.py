@@ -31,6 +31,7 @@ from ..core import (
     check_one_step,
     forecast_windows,
     keep_rows,
+    led_by,
     mark_rows,
     rows_ahead,
     scan_padded,
@@ -189,7 +190,8 @@ class ForecastScorer(AbstractScorer):
             steps = Padded(Dataset(known, None, jnp.ones(len(known))), self.length)
             outputs = lambda _, chunk: chunk.outputs  # noqa: E731
             y = scan_padded(ClosedLoop(model), start, steps, len(known), outputs, None)[1]
-            y = lax.collapse(y.reshape(-1, *model.intercept.shape).transpose(1, 3, 0, 2), 0, 2)
+            y = led_by(start[1], y).reshape(-1, *model.intercept.shape)
+            y = lax.collapse(y.transpose(1, 3, 0, 2), 0, 2)
             return jax.vmap(lambda y: self.score(y, truth))(y)
 
         def mean_score(readout: tuple[Array, Array]) -> Array:

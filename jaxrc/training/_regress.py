@@ -122,8 +122,8 @@ _solve, _solve_small = program(solve_readout), program(solve_readout, optimizati
 def add_chunk(estimator: AbstractEstimator, statistics: Statistics, chunk: Chunk) -> Statistics:
     """The statistics after one more chunk of a rollout."""
     x, y, weight, index = chunk
-    # A product reads the chunk quickly in either layout. This one is half of each row's mean.
-    means = matmul(x, jnp.full(x.shape[1], 0.5 / max(x.shape[1], 1), x.dtype))
+    # Half of each row's mean, from the transposed chunk that the estimators read too.
+    means = matmul(jnp.full(x.shape[1], 0.5 / max(x.shape[1], 1), x.dtype), x.T)
     finite = statistics.finite & jnp.all(jnp.isfinite(means) | (weight == 0))
     sums = estimator.update(statistics.sums, x.astype(y.dtype), y, weight, index)
     return Statistics(sums, finite, statistics.rounding)
