@@ -137,15 +137,17 @@ def bind(function: Callable[..., Any], module: Any) -> Callable[..., Any]:
 
     For direct calls, whose other arguments and results hold arrays only.
     """
-    known = memo(module)
+    known = found[1] if (found := _memos.get(id(module))) else memo(module)
     if function not in known:
         arrays, structure = split_arrays(module)
 
-        def run(arrays: list[Any], *arguments: Any) -> Any:
-            return function(structure.fill(arrays), *arguments)
+        count = len(arrays)
+
+        def run(*given: Any) -> Any:
+            return function(structure.fill(list(given[:count])), *given[count:])
 
         compiled = _find(key := (function, structure)) or _keep(key, run, function, structure)
-        known[function] = functools.partial(compiled, arrays)
+        known[function] = functools.partial(compiled, *arrays)
     return known[function]
 
 
