@@ -72,10 +72,10 @@ def valid_time(
         >>> float(valid_time([0.0, 1.0, 9.0, 3.0], [0.0, 1.0, 2.0, 3.0], dt=0.5))
         1.0
     """
-    predictions, targets = _as_pair(predictions, targets)
-    threshold = as_scalar("threshold", threshold, targets.dtype, lambda x: x > 0, "positive")
-    dt = as_scalar("dt", dt, targets.dtype, lambda x: x > 0, "positive")
-    return _valid_time(predictions, targets, threshold, dt)
+    predicted, wanted = _as_pair(predictions, targets)
+    threshold = as_scalar("threshold", threshold, wanted.dtype, lambda x: x > 0, "positive")
+    dt = as_scalar("dt", dt, wanted.dtype, lambda x: x > 0, "positive")
+    return _valid_time(predicted, wanted, threshold, dt)
 
 
 def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[_Series, _Series]:
@@ -107,7 +107,7 @@ def _on_host_unless_traced(score: Callable[..., Any]) -> Callable[..., Float[Arr
 
     def call(*arrays: Any, **options: bool) -> Float[Array, ""]:
         if is_traced(arrays):
-            return traced(*arrays, **options)
+            return traced(*arrays, **options)  # pyright: ignore[reportCallIssue]
         # NumPy reduces the columns of a tall array quickly only if each is contiguous.
         columns = (np.array(a, np.float64, order="F") for a in arrays)
         with np.errstate(all="ignore"):

@@ -198,7 +198,8 @@ _Tangents = tuple[Vector, Float[Array, "states count"], Float[Array, "count coun
 @program
 def _start(system: AbstractRecurrence, state: State | None, u: Array, count: int) -> _Tangents:
     x = flatten(system, system.init_state() if state is None else state, u)[0]
-    return x, *jnp.linalg.qr(fixed_noise((len(x), count), x.dtype))
+    frame, triangle = jnp.linalg.qr(fixed_noise((len(x), count), x.dtype))
+    return x, frame, triangle
 
 
 class _TangentDynamics(AbstractRecurrence):

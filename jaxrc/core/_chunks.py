@@ -23,7 +23,7 @@ _LOOP_NUMBERS = 2**14
 class Chunking(NamedTuple):
     capacity: int
     """The rows that the program is compiled for."""
-    count: int
+    rows: int
     """The rows that each call is given, of which the last may get fewer. The rest is padding."""
 
 

@@ -201,7 +201,7 @@ def _lengths(name: str, batch: Any, channels: int | None) -> Int[np.ndarray, " s
 
 def _joined(name: str, batch: Any, lengths: np.ndarray, washout: int, dtype: np.dtype) -> Dataset:
     for i in np.flatnonzero(lengths <= washout)[:1]:
-        as_washout(washout, lengths[i], f"rows of `{name}{f'[{i}]' * (len(batch) > 1)}`")
+        as_washout(washout, int(lengths[i]), f"rows of `{name}{f'[{i}]' * (len(batch) > 1)}`")
     data = Dataset(join_series(name, batch, dtype, missing=False), position=positions_in(lengths))
     return data._replace(weight=(data.positions >= washout).astype(dtype))
 

@@ -128,7 +128,7 @@ def drive(
                 lambda a, b: _last_axis(a, b, size), (state, inputs), tuple(batched[1:])
             )
             shared = eqx.combine(arrays, static)
-            result = lax.scan(lambda x, u: step_lanes(shared, x, u), *lanes, unroll=unroll)
+            result = lax.scan(lambda x, u: step_lanes(shared, x, u), *lanes, unroll=unroll)  # pyright: ignore[reportArgumentType]
             result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), result)
         return jax.vmap(arrange)(*result), jax.tree.map(lambda _: True, result)
 

@@ -38,7 +38,7 @@ class Chunk(NamedTuple):
     outputs: Float[Array, "rows outputs"]
     targets: Float[Array, "rows targets"] | Any
     weight: Float[Array, " rows"]
-    index: Int[Array, " rows"]
+    index: Int[Array, " rows"]  # pyright: ignore[reportIncompatibleMethodOverride]
     """Each row's place in the data set."""
 
 
@@ -147,7 +147,7 @@ def run(
 
 class _Piece(NamedTuple):
     first: int
-    count: int
+    count: int  # pyright: ignore[reportIncompatibleMethodOverride]
     state: State
     outputs: Any
     """`(capacity, outputs)`; or with a `tiling`, interleaved as `(outputs, capacity)`."""
@@ -190,7 +190,7 @@ def _start(system: AbstractRecurrence, u: Any) -> State:
     return settle_state(system, system.init_state(), u)
 
 
-_run_chunk = program(run_chunk)
+_run_chunk: Any = program(run_chunk)
 
 
 def consume_chunk(consume: Any, carry: Any, chunk: Chunk, transposed: bool) -> Any:

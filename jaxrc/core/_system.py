@@ -31,7 +31,7 @@ class AbstractSystem(AbstractRecurrence):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("jaxrc.") and "step" in vars(cls):
-            cls.step = compiled_when_direct(vars(cls)["step"])
+            cls.step = compiled_when_direct(vars(cls)["step"])  # pyright: ignore[reportAttributeAccessIssue]
 
     def _traits(self) -> Traits:
         """What the system knows about itself beyond its four members. Read it by `traits`.

@@ -195,7 +195,7 @@ class Parallel(AbstractSystem):
         )
 
     def _check_windows(self, inputs: Float[np.ndarray, "time sites"]) -> None:
-        windows = self._windows(inputs.T).swapaxes(1, 2)
+        windows: Any = self._windows(inputs.T).swapaxes(1, 2)  # pyright: ignore[reportArgumentType]
         local = jax.device_get(self.local) if self.stacked else self.local
         if hasattr(self, "input_bound") or not self.stacked:
             first = pick(local, 0) if self.stacked else local

@@ -128,7 +128,7 @@ class NetworkBuilder:
         for row in rows[:-1]:
             preactivation = _features(states[-1], inputs[row]) @ layer.inner
             after = esn_update(states[-1], preactivation, leak, update)  # pyright: ignore
-            states.append(after.clip(-_DIVERGED, _DIVERGED))
+            states.append(np.clip(after, -_DIVERGED, _DIVERGED))
         rows, states = rows.ravel(), np.concatenate(states)
         sampled = frame.before[rows]
         distance = np.sqrt(np.mean((states - sampled) ** 2, axis=1))

@@ -61,9 +61,9 @@ class _StepJob(Job):
         calibrated = LinearReadout(raw.weights / by[..., None], raw.intercept / by, raw.penalty)
         return super().judge(members, chosen, state, scaling, fitted._replace(readouts=calibrated))
 
-    def numbers(self, state_size: int, penalties: int) -> tuple[int, int]:
-        own, other = super().numbers(state_size, penalties), self.calibration.scorer
-        return own[0] + other.numbers(state_size, penalties), own[1]
+    def numbers(self, state_size: int, values: int) -> tuple[int, int]:
+        own, other = super().numbers(state_size, values), self.calibration.scorer
+        return own[0] + other.numbers(state_size, values), own[1]
 
 
 class _SequenceJob(Job):

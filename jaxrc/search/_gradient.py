@@ -1,6 +1,7 @@
 """The derivative of one member's score in its traced hyperparameters."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ def score_gradient(study: Study, penalty: float, score: float) -> Float[np.ndarr
         early = job.scorer.shortened(_log_error, 1 << max(int(-score).bit_length() - 2, 1))
         job = dataclasses.replace(job, scorer=early)
     floats = {name: values.astype(as_dtype(None)) for name, values in group.floats.items()}
-    arguments = job, study.keys, floats, np.full((1, 1), penalty, blueprint.dtype)
+    arguments: Any = job, study.keys, floats, np.full((1, 1), penalty, blueprint.dtype)
     found, status = _gradient(*arguments, False)
     if int(status) == Status.SOLVE_FAILED:
         found = _gradient(*arguments, True)[0]

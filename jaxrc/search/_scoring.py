@@ -291,5 +291,5 @@ def _forecast_scorer(
         known = known[:, np.minimum(np.arange(capacity(horizon)), horizon - 1)]
         truth = np.pad(truth, widths, constant_values=ignored)
     marked = mark_rows(held, origins).padded(data.capacity(len(held.inputs)))
-    counts: Any = np.int32(horizon), np.int32(len(origins))
-    return ForecastScorer(function, marked, counts[0], known, truth, counts[1])
+    arrays: Any = np.int32(horizon), known, truth, np.int32(len(origins))
+    return ForecastScorer(function, marked, *arrays)

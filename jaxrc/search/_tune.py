@@ -130,9 +130,9 @@ class Search:
         self.washout = usual if washout is None else washout
         self._representation, self._labelled = representation, representation is not None
         self._data, self._resolved = (inputs, targets), resolved
-        if score == ("error_rate" if self._labelled else "valid_time"):
-            score = error_rate_then_loss if self._labelled else lost_time_and_margin
-        self._options = self.washout, validation, score, horizon, True
+        untied = error_rate_then_loss if self._labelled else lost_time_and_margin
+        ranking = untied if score == ("error_rate" if self._labelled else "valid_time") else score
+        self._options = self.washout, validation, ranking, horizon, True
         self._bar = tqdm(disable=True)
 
     def run(self, key: PRNGKeyArray, budget: int) -> Trial:

@@ -84,10 +84,10 @@ def fused_forecast(
     model: AbstractSystem, history: Float[Any, "time inputs"], known: Float[Any, "steps known"]
 ) -> Float[Array, "steps outputs"]:
     """The forecast of a model that `check_fusable` accepts. Derivatives come from the scan."""
-    model = exact_form(model)
+    form: Any = exact_form(model)
     if not is_direct():
-        return _differentiable(model, history, known)
-    return to_device(_forecast(model, history, known))
+        return _differentiable(form, history, known)
+    return to_device(_forecast(form, history, known))
 
 
 @program
@@ -110,7 +110,7 @@ def _forecast(model: Model, history: Any, known: Any) -> Float[Any, "steps outpu
 @program
 def _run(
     model: Any, start: Array | None, inputs: Array, count: Int[Any, ""], closed: bool
-) -> tuple[Array, Float, Int[Array, "time outputs"]]:
+) -> tuple[Array, Array]:
     """The state after `count` rows, and the outputs. A closed loop gets only the known channels."""
     from ..kernels.pallas import Weights, run_kernel
 

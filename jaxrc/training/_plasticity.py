@@ -88,7 +88,7 @@ def intrinsic_plasticity(
         state = functools.reduce(lambda state, i: epoch(i, state), range(epochs), state)
     else:
         state = lax.fori_loop(0, epochs, epoch, state)
-    adapted, sound = _fold_in(network, *state[1:], data_fault(data) == Status.SUCCESS)
+    adapted, sound = _fold_in(network, state[1], state[2], data_fault(data) == Status.SUCCESS)
     if not is_traced(sound) and not sound:
         raise ValueError(
             f"Intrinsic plasticity diverged at a `learning_rate` of {float(rate):g}: a gain fell "
@@ -143,7 +143,10 @@ class _Plastic(AbstractRecurrence):
     network: ESN
     mean: Array
     deviation: Array | None
-    output_size = 0  # pyright: ignore[reportAssignmentType]
+
+    @property
+    def output_size(self) -> int:
+        return 0
 
     @property
     def input_size(self) -> int:

@@ -52,14 +52,10 @@ def cut(data: Dataset, washout: int, window: int | None, sampled: bool) -> Windo
     rows = padded_size(len(used), _FEW_ROWS)
     count = rows if sampled else padded_size(len(starts), per_doubling=8)
     # A window of padding begins at the end of the last, and so scores no row.
-    bounds = (to_device(pad_rows(a, count, ends[-1]), np.int32) for a in (starts, ends))
-    return Windows(
-        *(to_device(pad_rows(a, rows)) for a in (data.inputs, targets, used)),
-        *bounds,
-        np.int32(len(starts)),
-        washout,
-        length if window is None else min(length, washout + window),
-    )
+    arrays: Any = [to_device(pad_rows(a, rows)) for a in (data.inputs, targets, used)]
+    arrays += [to_device(pad_rows(a, count, ends[-1]), np.int32) for a in (starts, ends)]
+    length = length if window is None else min(length, washout + window)
+    return Windows._make([*arrays, np.int32(len(starts)), washout, length])
 
 
 def mean_loss(
