@@ -28,11 +28,11 @@ def score_gradient(study: Study, penalty: float, score: float) -> Float[np.ndarr
     if isinstance(job.scorer, ForecastScorer) and job.scorer.function is lost_time_and_margin:
         early = job.scorer.shortened(_log_error, 1 << max(int(-score).bit_length() - 2, 1))
         job = dataclasses.replace(job, scorer=early)
-    floats = {name: values.astype(as_dtype(None)) for name, values in group.floats.items()}
-    arguments: Any = job, study.keys, floats, np.full((1, 1), penalty, blueprint.dtype)
-    found, status = _gradient(*arguments, False)
+    floats: Any = {name: values.astype(as_dtype(None)) for name, values in group.floats.items()}
+    values: Any = np.full((1, 1), penalty, blueprint.dtype)
+    found, status = _gradient(job, study.keys, floats, values, False)
     if int(status) == Status.SOLVE_FAILED:
-        found = _gradient(*arguments, True)[0]
+        found = _gradient(job, study.keys, floats, values, True)[0]
     return np.array([np.asarray(found[name], np.float64).item() for name in floats])
 
 
