@@ -27,6 +27,7 @@ from ..core import (
     check_closable,
     check_inputs,
     check_system,
+    led_by,
     pick,
     rounding_gain,
     run_outputs,
@@ -130,7 +131,8 @@ class Ensemble(AbstractSystem):
         last, ends = outputs[-1].reshape(self._count(), -1), np.cumsum([0, *members.counts])
         start = tuple((x, last[ends[i] : ends[i + 1]]) for i, x in enumerate(states))
         loops = _Stacked(tuple(map(ClosedLoop, self.stacks)), members.counts)
-        return self._moments(run_outputs(loops, Dataset(future), state=start, cut=False)[1])
+        later = run_outputs(loops, Dataset(future), state=start, cut=False)[1]
+        return self._moments(led_by(outputs[-1], later))
 
     def _traits(self) -> Traits:
         def check(inputs: Float[np.ndarray, "time inputs"]) -> None:
