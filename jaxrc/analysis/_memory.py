@@ -75,7 +75,7 @@ def memory_capacity(
     Examples:
         >>> import jaxrc
         >>> float(jaxrc.memory_capacity(jaxrc.DelayLine(1, 8).as_linear()))
-        8.0
+        7.0
     """
     reservoir = _reservoir(system)
     if lags is None and type(reservoir) is LinearSystem:

@@ -114,8 +114,8 @@ def to_scipy(system: Any, *, dt: Any = True, constant_input: bool = False) -> An
     Examples:
         >>> import jaxrc
         >>> system = jaxrc.LinearSystem([[0.5]], [[1.0]], [[2.0]], reads="previous")
-        >>> jaxrc.interop.to_scipy(system).poles.tolist()
-        [0.5]
+        >>> jaxrc.interop.to_scipy(system).A.tolist()
+        [[0.5]]
     """
     return scipy.signal.dlti(*_exported("to_scipy", system, constant_input), dt=_as_dt(dt))
 

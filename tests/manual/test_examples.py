@@ -67,7 +67,7 @@ jax.monitoring.register_event_listener(lambda event, **_: print(event.rpartition
 wave = np.sin(np.arange(200.0))
 model = jaxrc.fit(jaxrc.ESN(1, 10, key=None), wave[:-1], wave[1:], readout=jaxrc.Ridge(1.0))
 """
-    environment = {name: value for name, value in os.environ.items() if "_CACHE_" not in name}
+    environment = {name: value for name, value in os.environ.items() if "_CACHE" not in name}
     first, second = (
         subprocess.check_output(
             [sys.executable, "-c", script], cwd=tmp_path, env=environment
