@@ -56,6 +56,10 @@ class Structure(NamedTuple):
         leaves = [next(given) if type(leaf[0]) is tuple else leaf[1] for leaf in self.leaves]
         return self.layout.unflatten(leaves)
 
+    def shapes(self) -> list[jax.ShapeDtypeStruct]:
+        """A stand-in for each array."""
+        return [jax.ShapeDtypeStruct(*leaf) for leaf in self.leaves if type(leaf[0]) is tuple]
+
 
 def split_arrays(tree: Any) -> tuple[list[Any], Structure]:
     """The arrays of a pytree, and the rest of it as a key."""
@@ -164,7 +168,7 @@ def _compile(key: tuple[Callable[..., Any], bool, Structure, Any, Any]) -> Calla
 
 def _large_arrays(structure: Structure, argument: int) -> tuple[int, ...]:
     """Which of a call's arrays are large ones of this positional argument."""
-    shapes = [jax.ShapeDtypeStruct(*leaf) for leaf in structure.leaves if type(leaf[0]) is tuple]
+    shapes = structure.shapes()
     own = set(map(id, jax.tree.leaves(structure.fill(shapes)[0][argument])))
     return tuple(i for i, a in enumerate(shapes) if id(a) in own and a.size >= _LARGE)
 

@@ -3,13 +3,14 @@
 from ._chunks import even_chunks, most_rows, most_scanned_rows
 from ._closed_loop import (
     ClosedLoop,
+    TeacherForced,
     as_loop,
     check_closable,
     check_one_step,
     deviation,
     forecast_after,
     forecasts,
-    led_by,
+    run_loop,
 )
 from ._data import (
     Dataset,
@@ -27,13 +28,14 @@ from ._data import (
 )
 from ._derivatives import batch_first, with_derivatives
 from ._drive import drive, run_chunk
-from ._evaluate import ORIGINS, evaluate, forecast_windows, rows_ahead, spread_origins
+from ._evaluate import ORIGINS, Evaluation, Metric, rows_ahead, spread_origins
 from ._lanes import boundary_gap, interleave, lane_count, run_steps
 from ._memoryless import LinearReadout, ModuleReadout, Scaling, as_scaling, standard_moments
 from ._prepare import FitOptions, FitResult, Solve
 from ._recurrence import AbstractRecurrence, State, sizes, system_dtype
 from ._restart import as_one_series
 from ._rollout import (
+    PADDED_BLOCK,
     Chunk,
     in_chunks,
     last_state,
@@ -43,9 +45,9 @@ from ._rollout import (
     scan_chunks,
     scan_padded,
 )
-from ._scan import checkpointed_scan, scan, settle_state
+from ._scan import scan, settle_state
 from ._stacks import pick, stack, structure
-from ._states import Copies, WithState, keep_rows, mark_rows, states_at
+from ._states import Copies, WithState, states_at
 from ._subclasses import as_built_in, recast
 from ._system import (
     AbstractSystem,

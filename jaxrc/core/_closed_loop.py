@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._checks import check_values, shape_series
 from .._padding import namespace, pad_rows
 from .._programs import is_direct
-from ._data import Dataset
+from ._data import Dataset, Padded
 from ._recurrence import AbstractRecurrence, State, system_dtype
 from ._rollout import run_outputs
 from ._states import Copies, states_at
@@ -52,8 +52,50 @@ class ClosedLoop(AbstractRecurrence):
         return Traits(step_lanes=lambda x, u: self._advance(step_lanes, x, u))
 
 
-def led_by(first: Float[Any, " outputs"], later: Float[Any, "steps outputs"]) -> Any:
-    """A forecast, from the output that a closed loop starts with and those of its steps."""
+class TeacherForced(AbstractRecurrence):
+    """A closed loop that returns now and then to the state that the true inputs drive.
+
+    Its inputs are the model's true ones, and then two flags: whether to return before this step,
+    and whether to feed the true input at it.
+    """
+
+    model: AbstractRecurrence
+
+    @property
+    def input_size(self) -> int:
+        return self.model.input_size + 2
+
+    @property
+    def output_size(self) -> int:
+        return self.model.output_size
+
+    def init_state(self) -> State:
+        return self.model.init_state(), ClosedLoop(self.model).init_state()
+
+    def step(self, state: State, u: Float[Array, " inputs"]) -> tuple[State, Array]:
+        return self._advance(step_one, state, u)
+
+    def _advance(self, step: Step, state: State, u: Array) -> tuple[State, Array]:
+        (driven, (free, y)), (u, returns, forced) = state, jnp.split(u, [len(u) - 2, len(u) - 1])
+
+        def choose(flag: Array, a: Array, b: Array) -> Array:
+            return jnp.where(jnp.broadcast_to(flag[0] > 0, jnp.shape(b)), a, b)
+
+        free = jax.tree.map(lambda a, b: choose(returns, a, b), driven, free)
+        loop = free, choose(forced, u[: len(y)], y)
+        loop, y = ClosedLoop(self.model)._advance(step, loop, u[len(y) :])
+        return (step(self.model, driven, u)[0], loop), y
+
+    def _traits(self) -> Traits:
+        return Traits(step_lanes=lambda x, u: self._advance(step_lanes, x, u))
+
+
+def run_loop(
+    loop: AbstractRecurrence, start: State, first: Float[Any, "..."], known: Dataset | Padded
+) -> Float[Any, "steps outputs"]:
+    """The forecast of one or many closed loops: `first`, which `start` holds, and what follows."""
+    # A closed loop does not forget where it started, so cutting it into lanes would be wasted.
+    later = run_outputs(loop, known, state=start, cut=False)[1]
     xp = namespace(first, later)
     return xp.concatenate([xp.asarray(first).reshape(1, -1), later[:-1]])
 
@@ -63,14 +105,12 @@ def forecast_after(
 ) -> Float[Any, "steps outputs"]:
     """The forecast that follows one history."""
     state, outputs = run_outputs(model, Dataset(history))
-    # A closed loop does not forget where it started, so cutting it into lanes would be wasted.
-    later = run_outputs(ClosedLoop(model), Dataset(known), state=(state, outputs[-1]), cut=False)[1]
-    return led_by(outputs[-1], later)
+    return run_loop(ClosedLoop(model), (state, outputs[-1]), outputs[-1], Dataset(known))
 
 
 def forecasts(
     model: AbstractRecurrence,
-    data: Dataset,
+    data: Dataset | Padded,
     origins: Int[np.ndarray, " origins"],
     known: Float[Any, "origins steps known"],
     *,
@@ -84,7 +124,7 @@ def forecasts(
         own = pad_rows(np.arange(first, min(first + width, count)), width, first)
         given = known[own].transpose(1, 2, 0).reshape(steps, loops.input_size)
         start = jax.tree.map(lambda a, own=own: a[..., own], starts)
-        outputs = led_by(start[1], run_outputs(loops, Dataset(given), state=start, cut=False)[1])
+        outputs = run_loop(loops, start, start[1], Dataset(given))
         results.append(outputs.reshape(steps, -1, width).transpose(2, 0, 1))
     return namespace(results).concatenate(results)[:count]
 

@@ -1,46 +1,110 @@
-"""A model's score on a data set, one step ahead or in closed loop."""
+"""The evaluation: a model's score on a data set, one step ahead or in closed loop."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .._padding import namespace
+from .._padding import namespace, pad_rows
 from ._closed_loop import forecasts
-from ._data import Dataset
+from ._data import Dataset, Padded
 from ._recurrence import AbstractRecurrence
 from ._rollout import run_outputs
 
-Metric = Callable[[Any, Any], Any]
+Metric = Callable[..., Any]
 """From predictions and targets, both `(time, outputs)`, to a number."""
 
 ORIGINS = 20
 
 
-def evaluate(
-    model: AbstractRecurrence,
-    data: Dataset,
-    metric: Metric,
-    horizon: int | None = None,
-    *,
-    origins: Int[np.ndarray, " origins"] | None = None,
-    cut: bool = True,
-) -> Float[Any, " scores"]:
-    """One score of the used rows; or with a `horizon`, that of the forecast from each origin.
+class Evaluation(eqx.Module):
+    """The rows that a model is run on, and the stretches of targets that it is compared with.
 
-    `origins=None` spreads them over the used rows. `cut` is that of `run_outputs`.
+    One step ahead there is one stretch. In closed loop there is one for each origin.
     """
-    if horizon is None:
-        rows = np.flatnonzero(data.used)
-        pairs = [(run_outputs(model, data, cut=cut)[1][rows], data.targets[rows])]
-    else:
-        origins = spread_origins(data, data.used, horizon) if origins is None else origins
-        known, truth = forecast_windows(data, origins, horizon)
-        pairs = zip(forecasts(model, data, origins, known, cut=cut), truth, strict=True)
-    scores = [metric(predictions, targets) for predictions, targets in pairs]
-    xp = namespace(scores)
-    return xp.stack([xp.asarray(score) for score in scores])
+
+    metric: Metric
+    data: Dataset | Padded
+    rows: Int[Any, " rows"]
+    """The compared rows of `data`, or the origins."""
+    truth: Float[Any, "stretches time outputs"]
+    known: Float[Any, "stretches time known"] | None
+    """The known channels of each forecast; `None` for one step ahead."""
+    stretches: Int[Any, ""]
+    length: Int[Any, ""]
+    """How many stretches, and how many rows of each, are not padding."""
+    timed: bool = False
+    """Whether the metric takes `length` as a third argument."""
+
+    @staticmethod
+    def of(
+        data: Dataset,
+        metric: Metric,
+        horizon: int | None = None,
+        rows: Int[np.ndarray, " rows"] | None = None,
+    ) -> "Evaluation":
+        """Without `rows`, the used ones are compared, or the origins are spread over them."""
+        if horizon is None:
+            rows = np.flatnonzero(data.used) if rows is None else rows
+            truth, known = data.targets[rows][None], None
+        else:
+            rows = spread_origins(data, data.used, horizon) if rows is None else rows
+            windows = rows[:, None] + np.arange(horizon)
+            # The step after the last output is taken but not used.
+            following = np.minimum(windows + 1, windows[:, -1:])
+            truth, known = data.targets[windows], data.inputs[following, data.targets.shape[1] :]
+        run, (stretches, length) = data._replace(targets=None), map(np.int32, truth.shape[:2])
+        return Evaluation(metric, run, rows, truth, known, stretches, length)
+
+    def padded(self, rows: int, time: int, ignored: float) -> "Evaluation":
+        """For a program: so many rows to run, and to compare. The metric leaves out `ignored`."""
+        assert isinstance(self.data, Dataset)
+        steps = np.minimum(np.arange(time), self.length - 1)
+        truth = np.where((steps == np.arange(time))[:, None], self.truth[:, steps], ignored)
+        if self.known is None:
+            parts = {"rows": self.rows[steps], "truth": truth}
+        else:
+            own = pad_rows(np.arange(self.stretches), ORIGINS)
+            parts = {
+                "rows": self.rows[own],
+                "truth": truth[own],
+                "known": self.known[own][:, steps],
+            }
+        return dataclasses.replace(self, data=self.data.padded(rows), **parts)
+
+    def shortened(self, metric: Metric, horizon: int) -> "Evaluation":
+        """Of the first steps alone, by another metric, which leaves out targets of NaN."""
+        truth = np.where(np.arange(self.truth.shape[1])[:, None] < horizon, self.truth, np.nan)
+        length = np.minimum(np.int32(horizon), self.length)
+        return dataclasses.replace(self, metric=metric, truth=truth, length=length, timed=False)
+
+    @property
+    def example(self) -> Float[Any, "time outputs"]:
+        """Targets such as the metric is given, without padding."""
+        return self.truth[0, : self.length]
+
+    def __call__(self, model: AbstractRecurrence, *, cut: bool = True) -> Float[Any, " stretches"]:
+        """The score of one model on each stretch. `cut` is that of `run_outputs`."""
+        if self.known is None:
+            predictions = run_outputs(model, self.data, cut=cut)[1][self.rows][None]
+        else:
+            predictions = forecasts(model, self.data, self.rows, self.known, cut=cut)
+        scores = [self.score(*pair) for pair in zip(predictions, self.truth, strict=True)]
+        return namespace(scores).stack(scores)
+
+    def score(
+        self, predictions: Float[Any, "*models time outputs"], truth: Float[Any, "time outputs"]
+    ) -> Float[Any, "*models"]:
+        """The metric of each model's predictions of one stretch, in the targets' precision."""
+        if predictions.ndim > 2:
+            return jax.vmap(lambda own: self.score(own, truth))(predictions)
+        length = [self.length.astype(truth.dtype)] * self.timed
+        score = self.metric(predictions.astype(truth.dtype), truth, *length)
+        return namespace(score).asarray(score, truth.dtype)
 
 
 def rows_ahead(data: Dataset, allowed: Bool[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
@@ -67,13 +131,3 @@ def spread_origins(
             "not NaN; raise `horizon`."
         )
     return possible[np.unique(np.linspace(0, len(possible) - 1, ORIGINS).round().astype(int))]
-
-
-def forecast_windows(
-    data: Dataset, origins: Int[np.ndarray, " origins"], horizon: int
-) -> tuple[Float[Any, "origins horizon known"], Float[Any, "origins horizon outputs"]]:
-    """The known channels that each forecast is given, and its targets."""
-    windows = origins[:, None] + np.arange(horizon)
-    # The step after the last output is taken but not used.
-    following = np.minimum(windows + 1, windows[:, -1:])
-    return data.inputs[following, data.targets.shape[1] :], data.targets[windows]

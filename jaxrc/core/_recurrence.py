@@ -86,8 +86,7 @@ def _weak_type(array: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _cached_sizes(structure: Structure, weak: tuple[bool, ...], _default: np.dtype) -> Sizes:
-    kinds = [leaf for leaf in structure.leaves if type(leaf[0]) is tuple]
-    shapes = [jax.ShapeDtypeStruct(*kind, weak_type=w) for kind, w in zip(kinds, weak, strict=True)]
+    shapes = [a.update(weak_type=w) for a, w in zip(structure.shapes(), weak, strict=True)]
     found: list[Sizes] = []
     jax.eval_shape(lambda arrays: found.append(_measure(structure.fill(arrays))), shapes)
     return found[0]

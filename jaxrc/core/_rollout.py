@@ -30,6 +30,8 @@ Carry = TypeVar("Carry")
 
 # Up to this many outputs, LLVM's further passes double a consumer's compilation and gain nothing.
 _NARROW = 384
+PADDED_BLOCK = 256
+"""The rows of a chunk when a program rolls out padded data."""
 
 
 class Chunk(NamedTuple):
@@ -44,7 +46,7 @@ class Chunk(NamedTuple):
 
 def rollout(
     system: AbstractRecurrence | None,
-    data: Dataset,
+    data: Dataset | Padded,
     consume: Callable[[Carry, Chunk], Carry],
     carry: Carry,
     *,
@@ -58,7 +60,7 @@ def rollout(
 
     Args:
         system: Each series starts from its initial state. With `None`, the inputs are the outputs.
-        data: Its targets and weights go with the outputs.
+        data: Its targets and weights go with the outputs. Padded data go to `scan_padded`.
         consume: It is compiled apart from the system, so all systems of one width share it. Give it
             its arrays by `jax.tree_util.Partial`; a closure would compile anew in every call.
         carry: A pytree.
@@ -68,11 +70,13 @@ def rollout(
         whole: Whether all rows must come as one chunk. Its size is then from a finer ladder.
         donate: Whether `carry` may be overwritten, which spares a wide run a copy of it.
     """
+    if isinstance(data, Padded):
+        return scan_padded(system, state, data, PADDED_BLOCK, consume, carry)
     if not is_direct():
         return _scanned(system, data, consume, carry, state, ordered, cut, whole)
     if system is not None:
         system, data = as_one_series(system, data)
-    data = jax.tree.map(np.asarray, data)
+    data = Dataset(*jax.tree.map(np.asarray, data))
     if whole:
         state, outputs, times = _all_rows(system, data.inputs, state, ordered, cut)
         return state, _consume(
@@ -116,13 +120,19 @@ def _all_rows(
 
 
 def run_outputs(
-    system: AbstractRecurrence, data: Dataset, *, state: State | None = None, cut: bool = True
+    system: AbstractRecurrence,
+    data: Dataset | Padded,
+    *,
+    state: State | None = None,
+    cut: bool = True,
 ) -> tuple[State, Float[Any, "rows outputs"]]:
     """The last state and every output. A direct call leaves the outputs on the host.
 
     `cut=False` keeps time in one piece: for a system that does not forget, such as a closed loop,
     or one that runs too few rows to repay the longer compilation of lanes.
     """
+    if isinstance(data, Padded):
+        return scan_padded(system, state, data, len(data.data.inputs), lambda _, c: c.outputs, None)
     system, data = as_one_series(system, data)
     if not is_direct():
         return _driven(system, state, data.inputs, cut)
@@ -288,7 +298,7 @@ def scan_chunks(
 
 def scan_padded(
     system: Any,
-    state: State,
+    state: State | None,
     padded: Padded,
     size: int,
     consume: Any,
@@ -301,7 +311,8 @@ def scan_padded(
     mode only.
     """
     system, data = as_one_series(system, padded.data)
-    size = min(size, len(data.inputs))
+    size, state = min(size, len(data.inputs)), system.init_state() if state is None else state
+    data = data._replace(weight=jnp.ones(len(data.inputs))) if data.weight is None else data
     chunks = in_chunks(jnp, data, -(-len(data.inputs) // size), size)
 
     def advance(k: Any, both: tuple[State, Any]) -> tuple[State, Any]:
@@ -317,4 +328,4 @@ def scan_padded(
 
 def last_state(system: Any, padded: Padded) -> State:
     """The state after the last row, inside a program."""
-    return scan_padded(system, system.init_state(), padded, 256, lambda *_: None, None)[0]
+    return rollout(system, padded, lambda *_: None, None)[0]

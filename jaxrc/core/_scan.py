@@ -38,7 +38,7 @@ def settle_state(system: AbstractRecurrence, state: State, u: Float[Array, " inp
     return jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype), state, after)
 
 
-def checkpointed_scan(
+def _checkpointed_scan(
     step: Callable[[Any, Any], tuple[Any, Any]], state: Any, inputs: Any
 ) -> tuple[Any, Any]:
     """`lax.scan` whose backward pass holds about twice the square root of the steps, not all."""
@@ -68,4 +68,4 @@ def scan(
 ) -> tuple[State, Float[Array, "time outputs"]]:
     """The last state and every output, computed in sequence."""
     state = settle_state(system, state, inputs[0])
-    return checkpointed_scan(lambda x, u: system.step(x, u), state, inputs)
+    return _checkpointed_scan(lambda x, u: system.step(x, u), state, inputs)

@@ -10,7 +10,8 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from .._padding import namespace, padded_size
-from ._data import Dataset
+from .._programs import is_direct
+from ._data import Dataset, Padded
 from ._recurrence import AbstractRecurrence, State, sizes
 from ._rollout import Chunk, rollout
 from ._traits import Traits, step_lanes
@@ -66,19 +67,35 @@ class Copies(AbstractRecurrence):
         return jax.tree.map(lambda a: jnp.repeat(jnp.asarray(a)[..., None], self.count, -1), first)
 
     def step(self, state: State, u: Array) -> tuple[State, Array]:
+        if self.count == 1:
+            state, y = self.system.step(jax.tree.map(lambda a: a[..., 0], state), u)
+            return jax.tree.map(lambda a: a[..., None], state), y
         state, y = step_lanes(self.system, state, u.reshape(self.system.input_size, self.count))
         return state, y.ravel()
 
 
 def states_at(
-    system: AbstractRecurrence, data: Dataset, rows: Int[np.ndarray, " chosen"], *, cut: bool = True
+    system: AbstractRecurrence,
+    data: Dataset | Padded,
+    rows: Int[Any, " chosen"],
+    *,
+    state: State | None = None,
+    cut: bool = True,
 ) -> tuple[State, Float[Any, "outputs chosen"]]:
     """The state and the output after each of these rows, along a last axis, from one run."""
-    distinct, slots = np.unique(rows, return_inverse=True)
-    shown, known = WithState(system), sizes(system)
-    kept: Any = np.zeros((padded_size(len(distinct), 32), shown.output_size), known.dtype)
-    kept = rollout(shown, mark_rows(data, distinct), Partial(keep_rows), kept, cut=cut)[1]
-    columns, first = namespace(kept).asarray(kept)[slots].T, system.output_size
+    shown, known, run = WithState(system), sizes(system), data if type(data) is Dataset else data[0]
+    # Only the chosen rows have weight, and the target of each is its slot in the result.
+    slots = np.full(len(run.inputs), -1, np.int32)
+    if namespace(rows) is np:
+        slots[rows] = np.arange(len(rows))
+    else:
+        slots = jnp.asarray(slots).at[rows].set(jnp.arange(len(rows), dtype=slots.dtype))
+    run = run._replace(targets=slots[:, None], weight=(slots >= 0).astype(known.dtype))
+    marked = run if type(data) is Dataset else Padded(run, data[1])
+    room = padded_size(len(rows), 32) if is_direct() else len(rows)
+    kept: Any = np.zeros((room, shown.output_size), known.dtype)
+    kept = rollout(shown, marked, Partial(_keep), kept, state=state, cut=cut)[1]
+    columns, first = namespace(kept).asarray(kept)[slots[rows]].T, system.output_size
 
     def take(like: Any) -> Any:
         nonlocal first
@@ -88,15 +105,7 @@ def states_at(
     return jax.tree.map(take, known.state), columns[: system.output_size]
 
 
-def mark_rows(data: Dataset, rows: Int[np.ndarray, " chosen"]) -> Dataset:
-    """For `keep_rows`: only these distinct rows have weight, with their slots as targets."""
-    slot, weight = np.zeros((2, len(data.inputs)), data.inputs.dtype)
-    slot[rows], weight[rows] = np.arange(len(rows)), 1
-    return data._replace(targets=slot[:, None], weight=weight)
-
-
-def keep_rows(kept: Float[Array, "slots outputs"], chunk: Chunk) -> Float[Array, "slots outputs"]:
-    """The consumer of a rollout that keeps the outputs of the marked rows."""
-    slots = jnp.where(chunk.weight > 0, chunk.targets[:, 0].astype(jnp.int32), len(kept))
+def _keep(kept: Float[Array, "slots outputs"], chunk: Chunk) -> Float[Array, "slots outputs"]:
+    slots = jnp.where(chunk.weight > 0, chunk.targets[:, 0], len(kept))
     found = jnp.full(len(kept), -1).at[slots].set(jnp.arange(len(slots)), mode="drop")
     return jnp.where(found[:, None] >= 0, chunk.outputs[found].astype(kept.dtype), kept)

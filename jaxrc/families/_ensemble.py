@@ -27,9 +27,9 @@ from ..core import (
     check_closable,
     check_inputs,
     check_system,
-    led_by,
     pick,
     rounding_gain,
+    run_loop,
     run_outputs,
     stack,
     structure,
@@ -131,8 +131,7 @@ class Ensemble(AbstractSystem):
         last, ends = outputs[-1].reshape(self._count(), -1), np.cumsum([0, *members.counts])
         start = tuple((x, last[ends[i] : ends[i + 1]]) for i, x in enumerate(states))
         loops = _Stacked(tuple(map(ClosedLoop, self.stacks)), members.counts)
-        later = run_outputs(loops, Dataset(future), state=start, cut=False)[1]
-        return self._moments(led_by(outputs[-1], later))
+        return self._moments(run_loop(loops, start, outputs[-1], Dataset(future)))
 
     def _traits(self) -> Traits:
         def check(inputs: Float[np.ndarray, "time inputs"]) -> None:
@@ -221,5 +220,4 @@ def _channels_of(layout: Structure) -> tuple[int, int]:
         member = pick(layout.fill(arrays), 0)
         return member.input_size, member.output_size
 
-    arrays = [jax.ShapeDtypeStruct(*leaf) for leaf in layout.leaves if type(leaf[0]) is tuple]
-    return eqx.filter_eval_shape(measure, arrays)
+    return eqx.filter_eval_shape(measure, layout.shapes())

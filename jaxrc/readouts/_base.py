@@ -64,6 +64,11 @@ class AbstractEstimator(eqx.Module):
         """Whether the readout will be a `LinearReadout`."""
         return True
 
+    @property
+    def span(self) -> int | None:
+        """How many directions the weights are confined to, which takes a first pass to draw."""
+        return None
+
     def plan(
         self, features: int, weight: Float[Array, " rows"], stream: Callable[[Any], Any]
     ) -> "AbstractEstimator":

@@ -79,6 +79,10 @@ class Ridge(AbstractEstimator):
         self.penalty = as_nonnegative("penalty", penalty, as_dtype(None))
         self.rank = None if rank is None else as_size("rank", rank)
 
+    @property
+    def span(self) -> int | None:
+        return self.rank
+
     def init(self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray) -> _Carry:
         strong = min(features, 32 if dtype == np.float64 else max(32, features // 16))
         frame = _Frame(

@@ -42,11 +42,19 @@ def require_room(rows: int, state_size: int, itemsize: int) -> None:
 
 @np.errstate(all="ignore")
 def balance(
-    states: Float[Any, "rows state"], adjoints: Float[Any, "rows state"], kept: int
+    states: Float[Any, "rows state"],
+    adjoints: Float[Any, "rows state"],
+    used: Bool[Any, " rows"],
+    kept: int,
 ) -> Balancing:
-    """The `kept` leading balanced coordinates of sampled states and adjoints."""
-    xp = namespace(states, adjoints)
-    states, adjoints = xp.asarray(states), xp.asarray(adjoints)
+    """The `kept` leading balanced coordinates of the used rows of sampled states and adjoints."""
+    xp = namespace(states, adjoints, used)
+    if xp is np:
+        states, adjoints, counted = states[used], adjoints[used], np.ones((1, 1), bool)
+        count, origin = len(states), -1
+    else:
+        counted, count, origin = used[:, None], used.sum(dtype=states.dtype), used.argmax()
+        states, adjoints = xp.where(counted, states, 0), xp.where(counted, adjoints, 0)
     if states.shape[1] == 0:
         return Balancing(states[:0], states[:0], states[0], states[0], np.True_)
     # Squares are tested, since the factorisation sums them.
@@ -54,11 +62,11 @@ def balance(
     if xp is not np or not finite:
         states, adjoints = xp.where(finite, states, 0), xp.where(finite, adjoints, 0)
     # Measuring from one row first centres a constant state exactly.
-    offsets = states - states[-1:]
+    offsets = states - states[origin][None]
     # NumPy adds rows one by one, which in float32 would pass for a direction of the state.
-    shift = offsets.mean(axis=0, dtype=np.float64 if xp is np else None).astype(states.dtype)
-    scale = len(states) ** 0.5
-    reach, observe = (offsets - shift[None]) / scale, adjoints / scale
+    precise = {"dtype": np.float64} if xp is np else {"where": counted}
+    shift, scale = offsets.mean(axis=0, **precise).astype(states.dtype), count**0.5
+    reach, observe = xp.where(counted, offsets - shift[None], 0) / scale, adjoints / scale
 
     # Each state is rounded in proportion to its size, and reaches the outputs through its
     # adjoint, so this floor does not depend on the states' units.
@@ -67,4 +75,4 @@ def balance(
     if kept > len(states):
         reach, observe = pad_rows(reach, kept), pad_rows(observe, kept)
     encoder, decoder, values = balanced_subspaces(kept, reach, observe, stop_gradient(floor))
-    return Balancing(encoder, decoder, states[-1] + shift, values, finite)
+    return Balancing(encoder, decoder, states[origin] + shift, values, finite)

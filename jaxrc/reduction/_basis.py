@@ -63,7 +63,7 @@ class Basis:
         observed = _Observed(reservoir, readout, to_device(spread), current)
         self._like, states, adjoints = sample_run(observed, sampled, key)
         used = np.flatnonzero(sampled.used)
-        balancing = balance(states[used + 1], adjoints[used], min(len(used), states.shape[1]))
+        balancing = balance(states[1:], adjoints, sampled.used, min(len(used), states.shape[1]))
         if not balancing.finite:
             raise ValueError(DIVERGED)
         self.reservoir, self.dtype = reservoir, states.dtype

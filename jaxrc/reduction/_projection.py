@@ -1,9 +1,10 @@
 """Projection of any system onto a fixed number of balanced directions."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from .._checks import as_key, as_size, is_traced
 from .._padding import namespace, to_device
@@ -14,7 +15,6 @@ from ..core import (
     Dataset,
     as_unlabelled,
     check_inputs,
-    positions_in,
     system_dtype,
 )
 from ..families import Model, ProjectedSystem, check_working
@@ -63,11 +63,14 @@ def balanced_projection(
     check_inputs(model, data.inputs)
     states = as_part("states", states, model.state_size)
     require_room(len(data.inputs), model.state_size, dtype.itemsize)
-    project, lengths = _project if is_direct() else program(_project), tuple(data.lengths.tolist())
-    reduction = project(model, data.inputs, lengths, states, washout, as_key(key))
+    reduction = (project if is_direct() else program(project))(model, data, states, as_key(key))
     if not is_traced(reduction.status) and int(reduction.status) == Status.NONFINITE_STATES:
         raise ValueError(DIVERGED)
-    return reduction
+    # Under a transformation the washout's rows are masked, and each adds a value of zero.
+    most = max(int(data.used.sum()), states)
+    if (values := reduction.singular_values) is None or len(values) <= most:
+        return reduction
+    return dataclasses.replace(reduction, singular_values=values[:most])
 
 
 def as_part(name: str, value: Any, whole: int) -> int:
@@ -78,20 +81,13 @@ def as_part(name: str, value: Any, whole: int) -> int:
     return size
 
 
-def _project(
-    model: AbstractSystem,
-    inputs: Float[Array, "rows inputs"],
-    lengths: tuple[int, ...],
-    kept: int,
-    washout: int,
-    key: PRNGKeyArray,
-) -> Reduction:
-    data = Dataset(inputs, position=positions_in(np.array(lengths)))
+def project(model: AbstractSystem, data: Dataset, kept: int, key: PRNGKeyArray) -> Reduction:
+    """`balanced_projection` of the used rows, without its checks."""
     start, states, adjoints = sample_run(model, data, key)
-    used, xp = np.flatnonzero(data.positions >= washout), namespace(states, adjoints)
-    encoder, decoder, mean, values, finite = balance(states[used + 1], adjoints[used], kept)
+    xp = namespace(states, adjoints)
+    encoder, decoder, mean, values, finite = balance(states[1:], adjoints, data.used, kept)
     status = xp.where(finite, Status.SUCCESS, Status.NONFINITE_STATES)
-    status = xp.where(xp.isfinite(inputs).all(), status, Status.NONFINITE_INPUTS)
+    status = xp.where(xp.isfinite(data.inputs).all(), status, Status.NONFINITE_INPUTS)
     mean = xp.where(status == Status.SUCCESS, mean, np.nan)
     coordinates = Coordinates(to_device(encoder), to_device(decoder), to_device(mean), start)
     fields = (*coordinates[:3], coordinates.project(states[0]))

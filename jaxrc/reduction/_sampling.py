@@ -16,7 +16,6 @@ from ..core import (
     Dataset,
     State,
     WithState,
-    positions_in,
     run_outputs,
     settle_state,
     sizes,
@@ -76,13 +75,15 @@ def sample_run(system: AbstractRecurrence, data: Dataset, key: PRNGKeyArray) -> 
     drawn = _signs(key, padded_size(count, _FEWEST_SIGNS) if is_direct() else count)
     signs = xp.asarray(drawn)[:count].reshape(len(data.inputs), -1)
     rows = xp.concatenate([states[preceding(data)], data.inputs, signs], 1)
-    backwards = Dataset(rows[::-1], position=positions_in(data.lengths[::-1]))
+    # Backwards, a series begins where the next one did; only positions of zero matter.
+    later = None if data.position is None else xp.roll(xp.asarray(data.position), -1)[::-1]
+    backwards = Dataset(rows[::-1], position=later)
     return Samples(start, states, run_outputs(_Adjoint(system), backwards, cut=False)[1][::-1])
 
 
-def preceding(data: Dataset) -> Int[np.ndarray, " rows"]:
+def preceding(data: Dataset) -> Int[Any, " rows"]:
     """Which state each row reads, among the initial one and those after each row."""
-    return np.where(data.positions == 0, 0, np.arange(len(data.inputs)))
+    return namespace(data.position).where(data.positions == 0, 0, np.arange(len(data.inputs)))
 
 
 @program

@@ -16,12 +16,12 @@ from ..analysis import reservoir_of
 from ..core import (
     AbstractSystem,
     Dataset,
+    Evaluation,
     FitOptions,
     LinearReadout,
     Traits,
     as_scaling,
     deviation,
-    evaluate,
     rounding_gain,
     run_outputs,
 )
@@ -87,14 +87,13 @@ class Validator(NamedTuple):
                 return _DIVERGED, None, status
         if self.horizon is not None:
             model = self._assemble(reservoir, readout)
-            steps = evaluate(
-                model, data.validation, valid_time, self.horizon, origins=data.origins, cut=False
-            ).astype(np.float64)
+            evaluation = Evaluation.of(data.validation, valid_time, self.horizon, data.origins)
+            steps = evaluation(model, cut=False).astype(np.float64)
             return Score(-float(steps.mean()), -steps), readout, status
         rows = data.held_out
         held = Dataset(features[rows], data.targets[rows], rows[rows])
         reader = _Replay.of(features) if readout is None else readout
-        errors = evaluate(reader, held, _errors, cut=False)[0]
+        errors = Evaluation.of(held, _errors)(reader, cut=False)[0].astype(np.float64)
         return Score(float(errors[0]), errors[1:]), readout, status
 
     def again(self, choice: Choice) -> Choice:

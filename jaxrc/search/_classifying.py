@@ -1,7 +1,6 @@
 """The programs that fit and score classifiers, as `fit_classifier` would fit them."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from .._checks import as_key
 from .._padding import pad_rows, tight_size
 from .._platform import map_solves
 from .._status import first_failure
-from ..core import Dataset, LinearReadout, Scaling, State
+from ..core import Dataset, Evaluation, LinearReadout, Scaling, State
 from ..linalg import matmul
 from ..readouts import AbstractEstimator, KernelRidge, RegularizationPath, Ridge
 from ..training import (
@@ -36,7 +35,7 @@ from ._frozen import Frozen
 from ._members import Chosen, Members
 from ._plan import Blueprint
 from ._program import Batch, Job, Outcome, as_outcome
-from ._scoring import AbstractScorer, one_step_scorer
+from ._scoring import one_step, scoring_numbers
 
 
 class _StepJob(Job):
@@ -62,8 +61,8 @@ class _StepJob(Job):
         return super().judge(members, chosen, state, scaling, fitted._replace(readouts=calibrated))
 
     def numbers(self, state_size: int, values: int) -> tuple[int, int]:
-        own, other = super().numbers(state_size, values), self.calibration.scorer
-        return own[0] + other.numbers(state_size, values), own[1]
+        own, other = super().numbers(state_size, values), self.calibration.evaluation
+        return own[0] + scoring_numbers(other, state_size, values), own[1]
 
 
 class _SequenceJob(Job):
@@ -82,20 +81,19 @@ class _SequenceJob(Job):
     def __call__(self, batch: Batch, use_qr: bool) -> Outcome:
         make = lambda key, point: self.build(key, point[0])  # noqa: E731
         members = Members.stack(make, batch.keys, (batch.floats, batch.numbers))
-        scorer: Any = self.scorer
         (training, held), (data, length), y = self.layouts, self.training, self.targets
 
         def one(member: Array, _: Outcome, values: Array) -> Outcome:
             bare = bare_model(members[member], data, self.standardize, length)
             model, x = represent(bare, self.summary, training)
-            new = summarise(model, self.summary, held)[scorer.rows]
+            new = summarise(model, self.summary, held)[self.evaluation.rows]
             path = RegularizationPath(self.estimator, values, True)
             logits, status = _logits(path, Dataset(x, y, y.sum(1)), new)
             if self.folds is not None:
                 temperatures, others = _temperatures(path, x, y, self.folds)
                 logits = logits / temperatures[:, None, None]
                 status = first_failure(jnp.concatenate([status[None], others]))
-            return as_outcome(jax.vmap(lambda y: scorer.score(y, scorer.truth))(logits), status)
+            return as_outcome(self.evaluation.score(logits, self.evaluation.truth[0]), status)
 
         return batch.chosen.update(one, self.no_outcome(*batch.values.shape), batch.values)
 
@@ -137,7 +135,7 @@ def classifying_job(
     data: SweepData,
     summary: AbstractSummary | None,
     estimator: AbstractEstimator,
-    scorer: AbstractScorer,
+    evaluation: Evaluation,
     standardize: bool,
     calibrates: bool,
 ) -> tuple[Blueprint, Job]:
@@ -148,11 +146,11 @@ def classifying_job(
             "which a sweep of classifiers cannot fit; sweep the reservoir inside it."
         )
     if summary is None:
-        whole, settings = data.training, (estimator, standardize, scorer, data.continues)
+        whole, settings = data.training, (estimator, standardize, evaluation, data.continues)
         held = fold_of(np.where(whole.used[:, None], whole.targets, 0)) == 0
         if not calibrates or not held.any():
             return blueprint, Job(build, blueprint.padded(whole, estimator), *settings)
-        best = one_step_scorer(temperature, data, whole, np.flatnonzero(held), 0)
+        best = one_step(temperature, data, whole, np.flatnonzero(held), 0)
         rest = blueprint.padded(whole.only(~held), estimator)
         calibration = Job(build, rest, estimator, standardize, best, False)
         return blueprint, _StepJob(
@@ -177,5 +175,5 @@ def classifying_job(
         estimator = KernelRidge()
     padded = training.padded(capacity(rows) if blueprint.features else rows)
     own = summary, layouts, pad_rows(y[order], count), folds, working
-    job = _SequenceJob(build, padded, estimator, standardize, scorer, False, *own)
+    job = _SequenceJob(build, padded, estimator, standardize, evaluation, False, *own)
     return blueprint._replace(features=size), job

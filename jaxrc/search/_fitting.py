@@ -51,7 +51,7 @@ def fit_members(
     def path(values: Array) -> RegularizationPath:
         return dataclasses.replace(paths, values=values)
 
-    if isinstance(first, VolterraKernel) or getattr(paths.estimator, "rank", None):
+    if isinstance(first, VolterraKernel) or paths.estimator.span:
         fitted = chosen.update(lambda i, _, v: _fit_alone(members[i], data, path(v)), empty, values)
         return last_state(members, training), fitted
 
@@ -67,7 +67,7 @@ def fit_members(
 
     def roll(size: int, consume: Any, carry: Any) -> tuple[State, Any]:
         shape = len(members), features
-        return scan_padded(members, members.init_state(), training, size, consume, carry, shape)
+        return scan_padded(members, None, training, size, consume, carry, shape)
 
     if paths.holds_rows or len(data.inputs) <= BLOCK_ROWS:
         # One member's sums are held at a time.

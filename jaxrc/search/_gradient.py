@@ -14,7 +14,7 @@ from .._programs import program
 from .._status import Status
 from ._members import Chosen
 from ._program import Batch, Job
-from ._scoring import ForecastScorer, lost_time_and_margin
+from ._scoring import lost_time_and_margin
 from ._study import Study
 
 
@@ -25,9 +25,9 @@ def score_gradient(study: Study, penalty: float, score: float) -> Float[np.ndarr
     of that time stands in.
     """
     group, blueprint, _, job = study.parts[0]
-    if isinstance(job.scorer, ForecastScorer) and job.scorer.function is lost_time_and_margin:
-        early = job.scorer.shortened(_log_error, 1 << max(int(-score).bit_length() - 2, 1))
-        job = dataclasses.replace(job, scorer=early)
+    if job.evaluation.metric is lost_time_and_margin:
+        early = job.evaluation.shortened(_log_error, 1 << max(int(-score).bit_length() - 2, 1))
+        job = dataclasses.replace(job, evaluation=early)
     floats: Any = {name: values.astype(as_dtype(None)) for name, values in group.floats.items()}
     values: Any = np.full((1, 1), penalty, blueprint.dtype)
     found, status = _gradient(job, study.keys, floats, values, False)

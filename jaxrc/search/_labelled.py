@@ -6,10 +6,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from ..core import Dataset, as_share, checking_pair, is_pair
+from ..core import Dataset, Evaluation, as_share, checking_pair, is_pair
 from ..training import AbstractSummary, Labels, Sequences, as_examples, error_rate, log_loss
 from ._data import SweepData, split_data
-from ._scoring import AbstractScorer, Score, as_scorer
+from ._scoring import Score, as_evaluation
 
 # Each takes the scores over the temperature, and one-hot targets.
 LABEL_SCORES: dict[str, Score] = {"log_loss": log_loss, "error_rate": error_rate}
@@ -21,22 +21,22 @@ def error_rate_then_loss(logits: Array, targets: Array) -> Array:
     return error_rate(logits, targets) + loss / (1 + loss) / (2 * targets.sum())
 
 
-def as_label_scorer(score: Any, horizon: int | None, data: SweepData) -> AbstractScorer:
-    """The scorer that the arguments of `sweep` ask for, when it has a `representation`."""
+def as_label_evaluation(score: Any, horizon: int | None, data: SweepData) -> Evaluation:
+    """The evaluation that the arguments of `sweep` ask for, when it has a `representation`."""
     if horizon is not None:
         raise ValueError(
             f"`horizon` is {horizon!r}, but a classifier makes no forecast; leave it out."
         )
     if isinstance(score, str) and score in LABEL_SCORES:
-        return as_scorer(LABEL_SCORES[score], None, data, 0)
+        return as_evaluation(LABEL_SCORES[score], None, data, 0)
     if not callable(score):
         raise ValueError(
             f"`score` is {score!r}, but a classifier's is one of {list(LABEL_SCORES)} or a "
             "function of probabilities and one-hot targets."
         )
     if score is error_rate_then_loss:
-        return as_scorer(score, None, data, 0)
-    return as_scorer(lambda logits, targets: score(jax.nn.softmax(logits), targets), None, data)
+        return as_evaluation(score, None, data, 0)
+    return as_evaluation(lambda logits, targets: score(jax.nn.softmax(logits), targets), None, data)
 
 
 class _Examples(NamedTuple):

@@ -1,6 +1,6 @@
 """Reduction inside a sweep: every member's score against the order that it is cut to."""
 
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -9,14 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size
+from .._padding import pad_rows, padded_size
 from .._status import Status, has_failed
-from ..core import Dataset, Scaling, State, as_built_in, as_one_series, last_state
+from ..core import PADDED_BLOCK, Dataset, Scaling, State, as_built_in, last_state
 from ..families import LinearSystem, Model
-from ..reduction import Reduction, balanced_projection, balanced_truncation, restrict_to_leading
+from ..reduction import Reduction, balanced_truncation, project, restrict_to_leading
 from ._fitting import Fitted
 from ._members import Chosen, Members
 from ._program import Job, Outcome
-from ._scoring import SCORED_BLOCK
+from ._scoring import score_members, scoring_numbers
 from ._study import Part, ScoreTable, Study
 
 
@@ -26,9 +27,8 @@ class _ReducingJob(Job):
     orders: Int[Array, " orders"]
     highest: int
     key: PRNGKeyArray
-    washout: int
     sampled: Dataset
-    """The training rows without padding, since balancing compiles for their number."""
+    """The training rows, of which those after the washout have weight."""
 
     def judge(
         self, members: Members, chosen: Chosen, state: State, scaling: Scaling, fitted: Fitted
@@ -42,8 +42,8 @@ class _ReducingJob(Job):
                 lambda a: a[:, None], jax.vmap(lambda order: cut(order).readout)(self.orders)
             )
             scaled = self._scaled(members[member])[1]
-            start = last_state(lanes, scaled) if self.continues else lanes.init_state()
-            scores = self.scorer(lanes, start, scaling, readouts)[:, 0]
+            start = last_state(lanes, scaled) if self.continues else None
+            scores = score_members(self.evaluation, lanes, start, scaling, readouts)[:, 0]
             return scores, jnp.full(scores.shape, _worse(fit_status, status), jnp.int32)
 
         empty, size = self.no_outcome(len(members), 1), members[0].state_size
@@ -74,15 +74,16 @@ class _ReducingJob(Job):
         if type(as_built_in(model.reservoir)) is LinearSystem:
             reduction = balanced_truncation(model, highest)
             return lambda order: restrict_to_leading(model, reduction, order), reduction.status
-        system, (inputs, *_) = as_one_series(model, self.sampled)
-        reduction = balanced_projection(system, inputs, highest, washout=self.washout, key=self.key)
+        reduction = project(model, self.sampled, highest, self.key)
         return lambda order: _projected(model, reduction, order), reduction.status
 
     def numbers(self, state_size: int, values: int) -> tuple[int, int]:
         rows, orders = len(self.sampled.inputs), len(self.orders)
         balancing = state_size * (6 * rows + 8 * min(rows, state_size))
-        lanes = 2 * state_size * (self.highest + SCORED_BLOCK)
-        return orders, balancing + orders * (lanes + self.scorer.numbers(state_size, 1))
+        lanes = 2 * state_size * (self.highest + PADDED_BLOCK)
+        return orders, balancing + orders * (
+            lanes + scoring_numbers(self.evaluation, state_size, 1)
+        )
 
 
 def _worse(fitting: Int[Array, ""], cutting: Int[Array, ""]) -> Int[Array, ""]:
@@ -94,11 +95,10 @@ def _worse(fitting: Int[Array, ""], cutting: Int[Array, ""]) -> Int[Array, ""]:
 
 
 def _projected(model: Model, reduction: Reduction, order: Int[Array, ""]) -> Model:
-    whole: Any = reduction.model
-    whole = whole.reservoir if isinstance(whole, Model) else whole
+    whole: Any = cast(Model, reduction.model).reservoir
     kept = jnp.arange(len(whole.x0)) < order
-    parts = model.reservoir, jnp.where(kept[None], whole.encoder, 0), jnp.where(kept, whole.x0, 0)
-    cut = eqx.tree_at(lambda p: (p.system, p.encoder, p.x0), whole, parts)
+    parts = jnp.where(kept[None], whole.encoder, 0), jnp.where(kept, whole.x0, 0)
+    cut = eqx.tree_at(lambda p: (p.encoder, p.x0), whole, parts)
     return model._around(cut)
 
 
@@ -112,8 +112,13 @@ def score_orders(
     extra = {"orders": np.array(orders, np.int32), "highest": max(orders), "key": as_key(key)}
 
     def reducing(part: Part) -> Part:
-        own = {"washout": part.data.washout, "sampled": part.data.training}
-        return part._replace(job=_ReducingJob(**vars(part.job), **extra, **own))
+        data = part.data.training
+        # Balancing works on the padding too, so it gets little. Each such row is a series.
+        size, position = padded_size(len(data.inputs), PADDED_BLOCK, 4), data.positions
+        used = pad_rows(position >= part.data.washout, size)
+        inputs = pad_rows(data.inputs, size, data.inputs[-1])
+        sampled = Dataset(inputs, None, used, pad_rows(position, size))
+        return part._replace(job=_ReducingJob(**vars(part.job), **extra, sampled=sampled))
 
     parts = list(map(reducing, study.parts))
     table = ScoreTable.pending(len(penalties), len(orders))

@@ -54,7 +54,7 @@ class Blueprint(NamedTuple):
             return data.padded(rows)
         if rows < self.features:
             return data.padded(min(tight_size(rows), self.features - 1))
-        alone = self.groups or estimator.holds_rows or getattr(estimator, "rank", None)
+        alone = self.groups or estimator.holds_rows or estimator.span
         return data.padded(tight_size(rows) if alone else capacity(rows))
 
     def numbers(
@@ -77,7 +77,7 @@ class Blueprint(NamedTuple):
             return held + 2 * rows**2, 12 * together * rows**2
         if rows < features or estimator.holds_rows:
             return held + 2 * rows * features, 4 * rows * features + 6 * min(rows, features) ** 2
-        rank, folds = getattr(estimator, "rank", None), getattr(estimator, "folds", 1)
+        rank, folds = estimator.span, getattr(estimator, "folds", 1)
         side = int(1.1 * min(features, rank or features)) + outputs + 33
         block = min(rows, BLOCK_ROWS)
         solving = (6 * folds + 3 * together) * side**2 + 4 * block * (features if rank else side)

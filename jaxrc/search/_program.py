@@ -13,6 +13,7 @@ from .._checks import as_key
 from .._status import Status, has_failed
 from ..core import (
     AbstractSystem,
+    Evaluation,
     FitOptions,
     LinearReadout,
     Padded,
@@ -26,7 +27,7 @@ from ..training import scale_inputs
 from ._fitting import Fitted, fit_members, fit_prepared
 from ._frozen import Frozen
 from ._members import Chosen, Members
-from ._scoring import AbstractScorer
+from ._scoring import score_members, scoring_numbers
 
 Outcome = tuple[Float[Array, "members columns"], Int[Array, "members columns"]]
 
@@ -58,7 +59,7 @@ class Job(eqx.Module):
     training: Padded
     estimator: AbstractEstimator
     standardize: bool
-    scorer: AbstractScorer
+    evaluation: Evaluation
     continues: bool
 
     def __call__(self, batch: Batch, use_qr: bool) -> Outcome:
@@ -90,18 +91,22 @@ class Job(eqx.Module):
         self, members: Members, chosen: Chosen, state: State, scaling: Scaling, fitted: Fitted
     ) -> Outcome:
         """The scores and statuses of fitted members."""
-        start = state if self.continues else members.init_state()
-        return self.scorer(members, start, scaling, fitted.readouts), fitted.status
+        start = state if self.continues else None
+        return score_members(
+            self.evaluation, members, start, scaling, fitted.readouts
+        ), fitted.status
 
     def judge_models(self, models: Members) -> tuple[Array, Array]:
         """One member's scores and statuses, from its whole model with each readout."""
         (inputs, targets, *_), count = self.training.data, len(models)
-        # The models take and give the user's units, so the scorer has nothing to scale or read.
+        # The models take and give the user's units, so there is nothing to scale or read.
         zeros, outputs = jnp.zeros_like(inputs[0]), targets.shape[1]
         same = jnp.broadcast_to(jnp.eye(outputs, dtype=zeros.dtype), (count, 1, outputs, outputs))
         readouts = LinearReadout(same, 0 * same[..., 0], 0 * same[..., 0, 0])
-        start = models.last_state(self.training) if self.continues else models.init_state()
-        scores = self.scorer(models, start, Scaling(zeros, zeros + 1), readouts)[:, 0]
+        start = models.last_state(self.training) if self.continues else None
+        scores = score_members(self.evaluation, models, start, Scaling(zeros, zeros + 1), readouts)[
+            :, 0
+        ]
         return scores, jax.vmap(lambda i: cast(Model, models[i]).status)(jnp.arange(count))
 
     def no_outcome(self, members: int, values: int) -> Outcome:
@@ -116,7 +121,7 @@ class Job(eqx.Module):
 
     def numbers(self, state_size: int, values: int) -> tuple[int, int]:
         """How many numbers `judge` holds for each member, and how many more for one at a time."""
-        return self.scorer.numbers(state_size, values), 0
+        return scoring_numbers(self.evaluation, state_size, values), 0
 
     def _scaled(self, system: AbstractSystem) -> tuple[Scaling, Padded]:
         data, length = self.training

@@ -1,41 +1,37 @@
 """The score of every member's readouts on the validation rows, in open or closed loop."""
 
-import abc
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int
 
 from .. import metrics
 from .._checks import as_size
-from .._padding import pad_rows, tight_size
+from .._padding import tight_size
 from .._platform import map_solves
 from ..core import (
     ORIGINS,
+    PADDED_BLOCK,
     AbstractRecurrence,
     Chunk,
     ClosedLoop,
     Dataset,
+    Evaluation,
     LinearReadout,
     Padded,
     Scaling,
     State,
-    WithState,
     check_one_step,
-    forecast_windows,
-    keep_rows,
-    led_by,
-    mark_rows,
     rows_ahead,
+    run_loop,
     scan_padded,
     spread_origins,
+    states_at,
 )
 from ..linalg import matmul
 from ._data import SweepData, capacity, present
@@ -44,8 +40,6 @@ from ._members import Members, products
 
 Score = Callable[[Array, Array], Any]
 
-SCORED_BLOCK = 256
-"""How many rows of outputs a member holds while it is scored."""
 _LONGEST_DEFAULT_HORIZON = 1000
 
 
@@ -70,67 +64,67 @@ SCORES: dict[str, Any] = {
 }
 
 
-class AbstractScorer(eqx.Module):
-    """Validation inputs in the user's units, and what to compare the outputs with."""
+def score_members(
+    evaluation: Evaluation,
+    members: Members,
+    state: State | None,
+    scaling: Scaling,
+    readouts: LinearReadout,
+) -> Float[Array, "members readouts"]:
+    """The mean scores of a run from `state`. The readouts' arrays are `(members, readouts, ...)`.
 
-    function: Any
-    validation: Padded
-    length: Int[Array, ""]
-    """How many of the rows that `function` is given are not padding."""
+    Each member runs once for all of its readouts.
+    """
+    assert isinstance(evaluation.data, Padded)
+    data, length = evaluation.data
+    scaled = Padded(data._replace(inputs=scaling.apply(data.inputs)), length)
+    if evaluation.known is None:
+        outputs = _read_out(members, state, scaled, evaluation.rows, readouts)
+        return evaluation.score(outputs, evaluation.truth[0])
+    starts = states_at(members, scaled, evaluation.rows, state=state)
+    origins = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), starts)
+    shape, counted = (members.seeds, members.points), jnp.arange(ORIGINS) < evaluation.stretches
 
-    @abc.abstractmethod
-    def __call__(
-        self, members: Members, state: State, scaling: Scaling, readouts: LinearReadout
-    ) -> Float[Array, "members readouts"]:
-        """The scores of a run from `state`. The readouts' arrays are `(members, readouts, ...)`."""
+    def as_lanes(a: Array) -> Array:
+        return jnp.moveaxis(a.reshape(*shape, *a.shape[1:]), (2, 1), (0, -1))
 
-    @abc.abstractmethod
-    def numbers(self, state_size: int, readouts: int) -> int:
-        """How many numbers it holds for each member."""
+    def score(model: _Forecasters, start: Any, known: Array, truth: Array) -> Array:
+        first = model.read(start[1].reshape(*shape, -1).swapaxes(1, 2))
+        steps = Padded(Dataset(known), evaluation.length)
+        y = run_loop(ClosedLoop(model), (start[0], first), first, steps)
+        y = y.reshape(-1, *model.intercept.shape).transpose(1, 3, 0, 2)
+        return evaluation.score(lax.collapse(y, 0, 2), truth)
 
-    @abc.abstractmethod
-    def example(self) -> Float[Array, "time outputs"]:
-        """Targets such as `function` is given, without padding."""
+    def mean_score(readout: tuple[Array, Array]) -> Array:
+        model, each = _Forecasters(members, scaling, *readout), (evaluation.known, evaluation.truth)
+        scores = map_solves(lambda own: score(model, *own), (origins, *each))
+        return scores.mean(0, where=counted[:, None])
 
-    def score(self, predictions: Array, targets: Array) -> Float[Array, ""]:
-        """`function`, in the precision of the targets."""
-        horizon = [self.length.astype(targets.dtype)] if self.function in _TIMES else []
-        score = self.function(predictions.astype(targets.dtype), targets, *horizon)
-        return jnp.asarray(score, targets.dtype)
-
-    def _roll(self, system: Any, state: State, scaling: Scaling, *arguments: Any) -> Any:
-        data, length = self.validation
-        scaled = Padded(data._replace(inputs=scaling.apply(data.inputs)), length)
-        return scan_padded(system, state, scaled, SCORED_BLOCK, *arguments)[1]
+    weights = as_lanes(readouts.weights.swapaxes(2, 3))
+    return map_solves(mean_score, (weights, as_lanes(readouts.intercept))).T
 
 
-class OneStepScorer(AbstractScorer):
-    """Each row is predicted from the true inputs."""
+def scoring_numbers(evaluation: Evaluation, state_size: int, readouts: int) -> int:
+    """How many numbers `score_members` holds for each member."""
+    if evaluation.known is None:
+        return 4 * readouts * len(evaluation.data[0].inputs) * evaluation.truth.shape[2]
+    return readouts * (4 * ORIGINS * state_size + 3 * evaluation.truth.size)
 
-    rows: Int[Array, " scored"]
-    truth: Float[Array, "scored outputs"]
 
-    def __call__(
-        self, members: Members, state: State, scaling: Scaling, readouts: LinearReadout
-    ) -> Float[Array, "members readouts"]:
-        count, kinds, features, outputs = readouts.weights.shape
-        across = lax.collapse(readouts.weights.swapaxes(2, 3), 1, 3)
+def _read_out(
+    members: Members, state: State | None, data: Padded, rows: Array, readouts: LinearReadout
+) -> Float[Array, "members readouts rows outputs"]:
+    count, kinds, features, outputs = readouts.weights.shape
+    across = lax.collapse(readouts.weights.swapaxes(2, 3), 1, 3)
 
-        def read(y: Array, chunk: Chunk) -> Array:
-            block = matmul(across, chunk.outputs.transpose(1, 2, 0)).astype(y.dtype)
-            return lax.dynamic_update_slice_in_dim(y, block, chunk.index[0], 2)
+    def read(y: Array, chunk: Chunk) -> Array:
+        block = matmul(across, chunk.outputs.transpose(1, 2, 0)).astype(y.dtype)
+        return lax.dynamic_update_slice_in_dim(y, block, chunk.index[0], 2)
 
-        rows = -(-len(self.validation.data.inputs) // SCORED_BLOCK) * SCORED_BLOCK
-        y = jnp.zeros((count, kinds * outputs, rows), across.dtype)
-        y = self._roll(members, state, scaling, read, y, (count, features))[..., self.rows]
-        y = (y.reshape(count, kinds, outputs, -1) + readouts.intercept[..., None]).swapaxes(2, 3)
-        return jax.vmap(jax.vmap(lambda y: self.score(y, self.truth)))(y)
-
-    def numbers(self, state_size: int, readouts: int) -> int:
-        return 4 * readouts * len(self.validation.data.inputs) * self.truth.shape[1]
-
-    def example(self) -> Float[Array, "time outputs"]:
-        return self.truth[: self.length]
+    room = -(-len(data.data.inputs) // PADDED_BLOCK) * PADDED_BLOCK
+    y = jnp.zeros((count, kinds * outputs, room), across.dtype)
+    y = scan_padded(members, state, data, PADDED_BLOCK, read, y, (count, features))[1][..., rows]
+    return (y.reshape(count, kinds, outputs, -1) + readouts.intercept[..., None]).swapaxes(2, 3)
 
 
 class _Forecasters(AbstractRecurrence):
@@ -165,63 +159,10 @@ class _Forecasters(AbstractRecurrence):
         return y.astype(self.intercept.dtype).ravel()
 
 
-class ForecastScorer(AbstractScorer):
-    """The mean score of forecasts from several rows, which `validation` marks."""
-
-    known: Float[Array, "origins horizon known"]
-    truth: Float[Array, "origins horizon outputs"]
-    origins: Int[Array, ""]
-    """How many are not padding."""
-
-    def __call__(
-        self, members: Members, state: State, scaling: Scaling, readouts: LinearReadout
-    ) -> Float[Array, "members readouts"]:
-        (flat, unravel), width = ravel_pytree(state), members.output_size
-        kept = jnp.zeros((ORIGINS, width + len(flat)), self.truth.dtype)
-        kept = self._roll(WithState(members), state, scaling, keep_rows, kept)
-        shape, counted = (members.seeds, members.points), jnp.arange(ORIGINS) < self.origins
-
-        def as_lanes(a: Array) -> Array:
-            return jnp.moveaxis(a.reshape(*shape, *a.shape[1:]), (2, 1), (0, -1))
-
-        def score(model: _Forecasters, row: Array, known: Array, truth: Array) -> Array:
-            x = row[:width].reshape(*shape, -1).swapaxes(1, 2)
-            start = unravel(row[width:].astype(flat.dtype)), model.read(x)
-            steps = Padded(Dataset(known, None, jnp.ones(len(known))), self.length)
-            outputs = lambda _, chunk: chunk.outputs  # noqa: E731
-            y = scan_padded(ClosedLoop(model), start, steps, len(known), outputs, None)[1]
-            y = led_by(start[1], y).reshape(-1, *model.intercept.shape)
-            y = lax.collapse(y.transpose(1, 3, 0, 2), 0, 2)
-            return jax.vmap(lambda y: self.score(y, truth))(y)
-
-        def mean_score(readout: tuple[Array, Array]) -> Array:
-            model = _Forecasters(members, scaling, *readout)
-            scores = map_solves(lambda each: score(model, *each), (kept, self.known, self.truth))
-            return scores.mean(0, where=counted[:, None])
-
-        weights = as_lanes(readouts.weights.swapaxes(2, 3))
-        return map_solves(mean_score, (weights, as_lanes(readouts.intercept))).T
-
-    def numbers(self, state_size: int, readouts: int) -> int:
-        return readouts * (4 * ORIGINS * state_size + 3 * self.truth.size)
-
-    def example(self) -> Float[Array, "time outputs"]:
-        return self.truth[0, : self.length]
-
-    def shortened(self, function: Score, horizon: int) -> "ForecastScorer":
-        """Another score, which leaves out targets of NaN, of the first steps alone."""
-        early = np.arange(self.truth.shape[1])[None, :, None] < horizon
-        length, truth = (
-            np.minimum(np.int32(horizon), self.length),
-            np.where(early, self.truth, np.nan),
-        )
-        return dataclasses.replace(self, function=function, length=length, truth=truth)
-
-
-def as_scorer(
+def as_evaluation(
     score: Any, horizon: int | None, data: SweepData, ignored: float | None = None
-) -> AbstractScorer:
-    """The scorer that the arguments of `sweep` ask for.
+) -> Evaluation:
+    """The evaluation that the arguments of `sweep` ask for.
 
     `ignored` is the target that `score` leaves out, if it is a function of our own. Any other is
     given no padding, and so is compiled for its number of rows.
@@ -235,12 +176,12 @@ def as_scorer(
     ignored = np.nan if function in (*SCORES.values(), *_TIMES) else ignored
     if horizon is None and function not in _TIMES:
         rows = np.flatnonzero(data.scored & present(data.held))
-        scorer = one_step_scorer(function, data, data.held, rows, ignored)
+        evaluation = one_step(function, data, data.held, rows, ignored)
     else:
-        scorer = _forecast_scorer(function, data, horizon, ignored)
+        evaluation = _closed_loop(function, data, horizon, ignored)
     if ignored is not None:
-        return scorer
-    example = scorer.example()
+        return evaluation
+    example = evaluation.example
     try:
         frozen = Frozen(lambda *pair: jnp.asarray(function(*pair)), example, example)
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
@@ -252,28 +193,27 @@ def as_scorer(
             f"`score` gave shape {frozen.shapes.shape} for predictions and targets of shape "
             f"{example.shape}, expected one number."
         )
-    return dataclasses.replace(scorer, function=frozen)
+    return dataclasses.replace(evaluation, metric=frozen)
 
 
-def one_step_scorer(
+def one_step(
     function: Score,
     data: SweepData,
     run: Dataset,
     rows: Int[np.ndarray, " scored"],
     ignored: float | None,
-) -> OneStepScorer:
+) -> Evaluation:
     """The score of these rows of `run`, which is one of the two parts of `data`."""
-    padded = run._replace(targets=None).padded(data.capacity(len(run.inputs)))
+    size = data.capacity(len(run.inputs))
     # Only where a row has a target is there as much to compare as to run.
-    most = len(padded.data.inputs) if len(run.targets) == len(run.inputs) else tight_size(len(rows))
-    size, count = len(rows) if ignored is None else most, np.int32(len(rows))
-    truth = pad_rows(run.targets[rows], size, ignored or 0)
-    return OneStepScorer(function, padded, count, pad_rows(rows, size, rows[0]), truth)  # pyright: ignore
+    most = size if len(run.targets) == len(run.inputs) else tight_size(len(rows))
+    compared = len(rows) if ignored is None else most
+    return Evaluation.of(run, function, rows=rows).padded(size, compared, ignored or 0)
 
 
-def _forecast_scorer(
+def _closed_loop(
     function: Score, data: SweepData, horizon: int | None, ignored: float | None
-) -> ForecastScorer:
+) -> Evaluation:
     early, held = data.training, data.held
     if held.inputs.shape[1] < held.targets.shape[1]:
         raise ValueError(
@@ -285,11 +225,7 @@ def _forecast_scorer(
         longest = int(rows_ahead(held, data.scored).max())
         horizon = min(max(longest // 2, 2), _LONGEST_DEFAULT_HORIZON)
     origins = spread_origins(held, data.scored, horizon := as_size("horizon", horizon, 2))
-    known, truth = forecast_windows(held, pad_rows(origins, ORIGINS, origins[0]), horizon)
-    if ignored is not None:
-        widths = [(0, 0), (0, capacity(horizon) - horizon), (0, 0)]
-        known = known[:, np.minimum(np.arange(capacity(horizon)), horizon - 1)]
-        truth = np.pad(truth, widths, constant_values=ignored)
-    marked = mark_rows(held, origins).padded(data.capacity(len(held.inputs)))
-    arrays: Any = np.int32(horizon), known, truth, np.int32(len(origins))
-    return ForecastScorer(function, marked, *arrays)
+    evaluation = Evaluation.of(held, function, horizon, origins)
+    steps = horizon if ignored is None else capacity(horizon)
+    padded = evaluation.padded(data.capacity(len(held.inputs)), steps, ignored or 0)
+    return dataclasses.replace(padded, timed=function in _TIMES)

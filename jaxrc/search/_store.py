@@ -23,7 +23,7 @@ from ..core import scan
 from ..families import VolterraKernel
 from ._frozen import Frozen
 from ._readouts import Readouts
-from ._scoring import SCORES, ForecastScorer
+from ._scoring import SCORES
 from ._study import PENDING, Part, Record, ScoreTable, Study
 
 FORMAT_VERSION = 1
@@ -140,7 +140,7 @@ def _read(path: Path, table: ScoreTable) -> None:
 def _describe(study: Study, readouts: Readouts) -> dict[str, Any]:
     """All that decides the scores. Functions cannot be compared, so what they give stands in."""
     data, job = study.parts[0].data, study.parts[0].job
-    function, example = job.scorer.function, job.scorer.example()
+    function, example = job.evaluation.metric, job.evaluation.example
     name = next((name for name, known in SCORES.items() if known is function), None)
     error = (np.nanstd(example) * _wave(*example.shape)).astype(example.dtype)
     wrong = [] if name else [example + size * error for size in _PROBE_ERRORS]
@@ -161,7 +161,7 @@ def _describe(study: Study, readouts: Readouts) -> dict[str, Any]:
         "inputs": _digest(*(a for t in data[:2] for a in (t.inputs, t.positions))),
         "targets": _digest(data.training.targets, data.held.targets),
         "score": name,
-        "horizon": len(example) if isinstance(job.scorer, ForecastScorer) else None,
+        "horizon": None if job.evaluation.known is None else len(example),
         "score function": [float(function(y, example)) for y in wrong],
         "build": [_probe(part, study.keys[0]) for part in study.parts],
     }

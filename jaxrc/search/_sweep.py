@@ -21,12 +21,12 @@ from ..training import ModelSpace, as_summary
 from ._classifying import classifying_job
 from ._data import split_data
 from ._grid import Grid, require_members
-from ._labelled import LABEL_SCORES, as_label_scorer, split_labelled
+from ._labelled import LABEL_SCORES, as_label_evaluation, split_labelled
 from ._plan import inspect
 from ._program import Job
 from ._readouts import as_estimators, as_readouts
 from ._result import Refit, Sweep
-from ._scoring import Score, as_scorer
+from ._scoring import Score, as_evaluation
 from ._store import open_directory
 from ._study import Part, ScoreTable, Study
 
@@ -154,20 +154,20 @@ def prepare(
     def problem(input_size: int, dtype: np.dtype) -> Any:
         if labelled:
             data = split_labelled(inputs, targets, summary, validation, washout, input_size, dtype)
-            return data, as_label_scorer(score, horizon, data)
+            return data, as_label_evaluation(score, horizon, data)
         data = split_data(inputs, targets, validation, washout, input_size, dtype)
-        return data, as_scorer(score, horizon, data)
+        return data, as_evaluation(score, horizon, data)
 
     parts = []
     for group in grid.groups():
         frozen, blueprint = inspect(build, group, keys[0])
-        data, scorer = problem(blueprint.inputs, blueprint.dtype)
+        data, evaluation = problem(blueprint.inputs, blueprint.dtype)
         if labelled:
-            settings = summary, estimator, scorer, standardize, score != "error_rate"
+            settings = summary, estimator, evaluation, standardize, score != "error_rate"
             blueprint, job = classifying_job(frozen, blueprint, data, *settings)
         else:
             training = blueprint.padded(data.training, estimator)
-            job = Job(frozen, training, estimator, standardize, scorer, data.continues)
+            job = Job(frozen, training, estimator, standardize, evaluation, data.continues)
         # The study plans the memory, so only the number of rows is for the estimator to check.
         estimator.check(1, 1, len(data.training.targets), blueprint.dtype)
         parts.append(Part(group, blueprint, data, job))

@@ -9,7 +9,7 @@ from ._groups import Layout, lane_width, lay_out
 from ._kernel import regress_on_kernel
 from ._labels import Labels
 from ._plasticity import intrinsic_plasticity
-from ._regress import Statistics, accumulate, add_chunk, empty_statistics, regress, solve
+from ._regress import Statistics, add_chunk, empty_statistics, regress, solve
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
 from ._sequences import Sequences, as_sequences
 from ._train import train

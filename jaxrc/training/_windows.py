@@ -5,17 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from .._padding import pad_rows, padded_size, to_device
-from ..core import (
-    AbstractSystem,
-    Dataset,
-    State,
-    checkpointed_scan,
-    settle_state,
-    step_lanes,
-)
+from ..core import AbstractSystem, Copies, Dataset, TeacherForced, scan
 from ..readouts import Loss, row_losses
 
 _FEW_ROWS = 8192
@@ -61,39 +55,21 @@ def cut(data: Dataset, washout: int, window: int | None, sampled: bool) -> Windo
 def mean_loss(
     model: AbstractSystem, windows: Windows, loss: Loss, horizon: int
 ) -> Float[Array, ""]:
-    """The loss per scored row. The windows run side by side, as lanes.
+    """The loss per scored row. The windows run side by side.
 
-    With a `horizon`, a second copy of the state is fed its own outputs, and returns to the one that
-    the true inputs drive once every `horizon` rows.
+    With a `horizon`, the model is fed its own outputs, and forced back once every `horizon` rows.
     """
-    lanes, offsets = len(windows.starts), jnp.arange(windows.length, dtype=jnp.int32)
-    start = settle_state(model, model.init_state(), windows.inputs[0])
-    if lanes > 1:
-        start = jax.tree.map(lambda a: jnp.broadcast_to(a[..., None], (*a.shape, lanes)), start)
-
-    def step(state: State, u: Float[Array, "inputs lanes"]) -> tuple[State, Array]:
-        if lanes > 1:
-            return step_lanes(model, state, u)
-        state, y = model.step(state, u[:, 0])
-        return state, y[:, None]
-
-    def closed_step(carry: Any, row: tuple[Array, Array, Array]) -> tuple[Any, Array]:
-        (driven, free, y), (u, inside, restart) = carry, row
-        # Past its end, a window idles in open loop, where it cannot diverge.
-        fed = jnp.where(restart | ~inside[None], u, jnp.concatenate([y, u[len(y) :]]))
-        free, y = step(jax.tree.map(lambda a, b: jnp.where(restart, a, b), driven, free), fed)
-        return (step(driven, u)[0], free, y), y
-
-    rows = offsets[:, None] + windows.starts[None]
+    offsets = jnp.arange(windows.length, dtype=jnp.int32)[:, None]
+    rows, later = offsets + windows.starts[None], offsets - windows.washout
     inside, rows = rows < windows.ends[None], jnp.minimum(rows, windows.ends[None] - 1)
     inputs, targets = (jnp.swapaxes(a[rows], 1, 2) for a in (windows.inputs, windows.targets))
-    later = offsets - windows.washout
-    weight = (inside & windows.used[rows] & (later >= 0)[:, None]).astype(targets.dtype)
-    if horizon == 1:
-        outputs = checkpointed_scan(step, start, inputs)[1]
-    else:
-        first = (start, start, jnp.zeros_like(targets[0]))
-        restarts = (later < 0) | (later % horizon == 0)
-        outputs = checkpointed_scan(closed_step, first, (inputs, inside, restarts))[1]
+    weight = (inside & windows.used[rows] & (later >= 0)).astype(targets.dtype)
+    if horizon > 1:
+        returns = jnp.broadcast_to((later < 0) | (later % horizon == 0), inside.shape)
+        # Past its end, a window idles in open loop, where it cannot diverge.
+        flags = jnp.stack([returns, returns | ~inside], 1).astype(inputs.dtype)
+        inputs = jnp.concatenate([inputs, flags], 1)
+    copies = Copies(TeacherForced(model) if horizon > 1 else model, len(windows.starts))
+    outputs = scan(copies, copies.init_state(), lax.collapse(inputs, 1))[1].reshape(targets.shape)
     losses = jax.vmap(lambda p, y: row_losses(loss, p, y))(outputs, targets)
     return jnp.sum(jnp.where(weight > 0, losses, 0)) / weight.sum()

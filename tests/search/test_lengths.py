@@ -30,6 +30,7 @@ CALLS = {
     "forecasts": lambda n: run({"leak": [0.5]}, WAVE[:n], WAVE[1 : n + 1], horizon=n // 7),
     "noise": lambda n: run({}, INPUTS[:n], TARGETS[:n], lambda key: jaxrc.Noisy(network(key), 0.1)),
     "sequences": lambda n: classifiers(n // 20 + 45, "mean"),
+    "reduce": lambda n: run({}, INPUTS[:n], TARGETS[:n], seeds=1).reduce([2, 4]),
     "tune": lambda n: jaxrc.tune(INPUTS[:n], TARGETS[:n], size=24, key=None, budget=64),
 }
 
