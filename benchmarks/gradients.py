@@ -18,9 +18,9 @@ def make_series(steps: int) -> np.ndarray:
     return noisy_lorenz(steps + 1)
 
 
-def measure(size: int, series: np.ndarray, dtype: str, ours: bool) -> list[str]:
-    """With `ours` off, JAX differentiates the plain scan and keeps what it likes of each step."""
-    device = start_jax(dtype)
+def passes(size: int, series: np.ndarray, dtype: str, ours: bool) -> tuple[Any, Any]:
+    """The forward call and the gradient's. With `ours` off, JAX differentiates the plain scan."""
+    start_jax(dtype)
     import equinox as eqx
     import jax
     import jax.numpy as jnp
@@ -38,13 +38,18 @@ def measure(size: int, series: np.ndarray, dtype: str, ours: bool) -> list[str]:
         return jnp.mean(((model(inputs) if ours else plain(model, inputs)) - targets) ** 2)
 
     forward, backward = eqx.filter_jit(plain), eqx.filter_jit(eqx.filter_grad(loss))
-    run = repeat(lambda: forward(model, inputs), 5, 20)[1].best
-    gradient, timing = repeat(lambda: backward(model, inputs, targets), 5, 20)
+    return lambda: forward(model, inputs), lambda: backward(model, inputs, targets)
+
+
+def measure(size: int, series: np.ndarray, dtype: str, ours: bool) -> list[str]:
+    device, (forward, backward) = start_jax(dtype), passes(size, series, dtype, ours)
+    run = repeat(forward, 5, 20)[1].best
+    gradient, timing = repeat(backward, 5, 20)
     return [
         "`model(inputs)`" if ours else "`lax.scan` over `step`",
         f"{dtype}, {device}",
         *map(figure, (run, timing.best, timing.best / run, peak_bytes() / 1e9)),
-        f"{float(jnp.linalg.norm(gradient.reservoir.bias)):.4g}",
+        f"{np.linalg.norm(gradient.reservoir.bias):.4g}",
     ]
 
 

@@ -51,3 +51,13 @@ def test_a_backtest_agrees_with_reservoirpy_and_compiles_in_its_first_round(monk
     options = ["--size", "20", "--rounds", "5", "--only", "backtest"]
     importlib.import_module("loops").main(options)
     assert " + 0 |" in capsys.readouterr().out
+
+
+def test_two_checkouts_are_timed_in_turn(monkeypatch, capsys, tmp_path):
+    monkeypatch.syspath_prepend((root := Path(__file__).parents[1]) / "benchmarks")
+    against, options = importlib.import_module("against"), ["--only", "speed", "--sizes", "10"]
+    monkeypatch.setattr(against, "DTYPES", ["float32"])
+    against.main([str(root), *options, "--patience", "0"])
+    assert "| 10 neurons, 10 links, float32 | forecast |" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="holds no jaxrc package"):
+        against.main([str(tmp_path), *options])

@@ -1,4 +1,8 @@
-"""Newton's method for a loss on linear predictions plus a function of the squared norm."""
+"""Newton's method for a loss on linear predictions plus a function of the squared norm.
+
+Optimistix has no damped Newton minimiser. In float32 its BFGS and L-BFGS stop with predictions up
+to 2% of their spread from the minimum's, where these steps come within 2e-5.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -99,6 +99,7 @@ class OutputRegression:
         """The Gauss-Newton equations, less what the output weights can absorb.
 
         A neuron moves every output along the same column, so one Gram matrix serves them all.
+        SciPy's `least_squares` would decompose the whole Jacobian, at many times the cost.
         """
         rows = slice(None, None, self._stride if self._leak == 1 else 1)
         features = self._features[rows]
