@@ -16,13 +16,10 @@ from jax.extend.core import get_opaque_trace_state
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# On a CPU, JAX 0.10's older emitters compile in under half the time, and a few object files for a
-# program hold far fewer memory mappings than one for each kernel. Later versions drop the options.
-_QUICK_OPTIONS: dict[str, Any] = (
-    {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 4}
-    if jax.__version_info__ < (0, 11)
-    else {}
-)
+# JAX 0.11 drops both. A few object files for a program hold far fewer memory mappings than one for
+# each kernel. The older emitters compile in half the time, but dense loops then take twice as long.
+_FEW_FILES = {"xla_cpu_parallel_codegen_split_count": 4} if jax.__version_info__ < (0, 11) else {}
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if _FEW_FILES else {}
 
 _MOST_PROGRAMS = 512
 # Each call of `optax.adam(rate)` makes new functions, whose programs are never used again.
@@ -117,18 +114,19 @@ class _Recent:
 _lasting, _passing = _Recent(_MOST_PROGRAMS), _Recent(_MOST_WITH_FUNCTIONS)
 
 
-def program(function: F, optimization: int | None = None, donated: int | None = None) -> F:
+def program(function: F, quick: int | None = None, donated: int | None = None) -> F:
     """`equinox.filter_jit`, at a fraction of its cost per call, keeping only recent programs.
 
-    Arrays among the arguments are traced, and every other leaf is static. `optimization` lowers
-    LLVM's level from 2, for a direct call on a CPU that does little outside BLAS and LAPACK.
+    Arrays among the arguments are traced, and every other leaf is static. `quick` is for a
+    direct call on a CPU whose time goes to BLAS, LAPACK or gathers: it is compiled by XLA's older
+    emitters, at this optimisation level of LLVM's, from 0 to the usual 2.
     The large arrays of the argument at position `donated` are overwritten by the results.
     """
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         arrays, structure = split_arrays((arguments, options))
-        key = function, is_direct(), structure, optimization, donated
+        key = function, is_direct(), structure, quick, donated
         compiled = _find(key) or _compile(key)
         results, layout = compiled(*arrays)
         return layout.fill(results)
@@ -156,14 +154,14 @@ def bind(function: Callable[..., Any], module: Any) -> Callable[..., Any]:
 
 
 def _compile(key: tuple[Callable[..., Any], bool, Structure, Any, Any]) -> Callable[..., Any]:
-    function, _, structure, optimization, donated = key
+    function, _, structure, quick, donated = key
 
     def run(*arrays: Any) -> tuple[list[Any], Structure]:
         arguments, options = structure.fill(list(arrays))
         return split_arrays(function(*arguments, **options))
 
     given = () if donated is None else _large_arrays(structure, donated)
-    return _keep(key, run, function, structure, optimization, given)
+    return _keep(key, run, function, structure, quick, given)
 
 
 def _large_arrays(structure: Structure, argument: int) -> tuple[int, ...]:
@@ -182,26 +180,26 @@ def _keep(
     run: Any,
     function: Any,
     structure: Structure,
-    optimization: int | None = None,
+    quick: int | None = None,
     donated: tuple[int, ...] = (),
 ) -> Callable[..., Any]:
     run.__name__ = function.__name__
     if direct := is_direct():
         make_room()
     # JAX takes compiler options only from the outermost `jit`.
-    options = compiler_options(optimization) if direct else None
+    options = compiler_options(quick) if direct else None
     compiled = jax.jit(run, donate_argnums=donated, compiler_options=options)
     local = any("<locals>" in getattr(leaf, "__qualname__", "") for _, leaf in structure.leaves)
     (_passing if local else _lasting).add(key, compiled)
     return compiled
 
 
-def compiler_options(optimization: int | None = None) -> dict[str, Any] | None:
+def compiler_options(quick: int | None = None) -> dict[str, Any] | None:
     """XLA's options for a direct call; none if the user has switched optimisations off."""
     if jax.config.read("jax_disable_most_optimizations") or jax.default_backend() != "cpu":
         return None
-    level = {} if optimization is None else {"xla_backend_optimization_level": optimization}
-    return _QUICK_OPTIONS | level
+    level = {"xla_backend_optimization_level": quick} if quick in (0, 1) else {}
+    return _FEW_FILES | ({} if quick is None else _OLDER_EMITTERS | level)
 
 
 def make_room() -> None:

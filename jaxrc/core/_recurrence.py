@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from .._programs import Structure, is_direct, memo, split_arrays
+from ..linalg import is_bound_by_gathers
 
 State = PyTree[Float[Array, "..."]]
 
@@ -54,6 +55,8 @@ class Sizes(NamedTuple):
     """How many numbers the state holds."""
     weights: int
     """How many numbers the system's arrays hold."""
+    gathers: bool = False
+    """Whether a step is one fused loop of gathers, as that of an ordinary sparse network is."""
 
 
 def sizes(system: AbstractRecurrence) -> Sizes:
@@ -101,4 +104,5 @@ def _measure(system: AbstractRecurrence) -> Sizes:
         state,
         sum(math.prod(a.shape) for a in states),
         sum(a.size for a in arrays),
+        is_bound_by_gathers(system, system.input_size),
     )

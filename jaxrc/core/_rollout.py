@@ -6,6 +6,7 @@ are scanned.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,6 +31,7 @@ Carry = TypeVar("Carry")
 
 # Up to this many outputs, LLVM's further passes double a consumer's compilation and gain nothing.
 _NARROW = 384
+_FEW_STEPS = 32
 PADDED_BLOCK = 256
 """The rows of a chunk when a program rolls out padded data."""
 
@@ -54,7 +56,7 @@ def rollout(
     ordered: bool = False,
     cut: bool = True,
     whole: bool = False,
-    donate: bool = False,
+    sums: bool = False,
 ) -> tuple[State, Carry]:
     """The last state, and `carry` after `consume` has been given every row.
 
@@ -68,7 +70,8 @@ def rollout(
         ordered: Whether a chunk's rows must be in the order of time, which costs a copy.
         cut: As for `run_outputs`.
         whole: Whether all rows must come as one chunk. Its size is then from a finer ladder.
-        donate: Whether `carry` may be overwritten, which spares a wide run a copy of it.
+        sums: Whether `consume` only adds matrix products to `carry`. It then compiles quickly, and
+            may overwrite `carry`, which spares a wide run a copy of it.
     """
     if isinstance(data, Padded):
         return scan_padded(system, state, data, PADDED_BLOCK, consume, carry)
@@ -86,7 +89,7 @@ def rollout(
         state, last = piece.state, piece.first + piece.count == len(data.inputs)
         chunk = _chunk(data, piece.outputs, piece.first, piece.count, piece.times())
         narrow = chunk.outputs.size <= _NARROW * len(chunk.index)
-        compiled = _consume_narrow if narrow else _consume_in_place if donate else _consume
+        compiled = (_sum_narrow if narrow else _sum_wide) if sums else _consume
         carry = compiled(consume, carry, chunk, piece.tiling is not None)
         # One chunk's outputs are held at a time.
         del chunk, piece
@@ -180,6 +183,7 @@ def _pieces(
         known, width = sizes(system), max(width, system.output_size)
         state = _start(system, np.zeros(inputs.shape[1], inputs.dtype)) if state is None else state
     capacity, most = chunking(known, width, rows, cut)
+    advance = _run_quickly if known.gathers or capacity <= _FEW_STEPS else _run_chunk
     with progress(rows, "Running", "rows") if rows > most else contextlib.nullcontext() as bar:
         for first in range(0, rows, most):
             count = min(most, rows - first)
@@ -188,27 +192,28 @@ def _pieces(
             if system is None:
                 yield _Piece(first, count, state, given, None)
             else:
-                state, *result = _run_chunk(system, state, given, np.int32(count), cut, interleaved)
+                state, *result = advance(system, state, given, np.int32(count), cut, interleaved)
                 yield _Piece(first, count, state, *result)
                 del result
             if bar is not None:
                 bar.update(count)
 
 
-@program
+@functools.partial(program, quick=0)
 def _start(system: AbstractRecurrence, u: Any) -> State:
     return settle_state(system, system.init_state(), u)
 
 
 _run_chunk: Any = program(run_chunk)
+_run_quickly: Any = program(run_chunk, quick=2)
 
 
 def consume_chunk(consume: Any, carry: Any, chunk: Chunk, transposed: bool) -> Any:
     return consume(carry, chunk._replace(outputs=chunk.outputs.T) if transposed else chunk)
 
 
-_consume, _consume_narrow = program(consume_chunk), program(consume_chunk, optimization=1)
-_consume_in_place = program(consume_chunk, donated=1)
+_consume, _sum_narrow = program(consume_chunk), program(consume_chunk, quick=1)
+_sum_wide = program(consume_chunk, quick=2, donated=1)
 
 
 def _masked(xp: Any, targets: Any, weight: Any) -> Any:

@@ -21,5 +21,5 @@ from ._build import (
 from ._dense import Dense, compress, matmul, multiply, safe_norm, singular_values
 from ._matrix import DENSE_SIZE, Matrix, as_dense, fixed_point, is_large, wrap
 from ._radius import moduli, spectral_radius
-from ._sparse import FixedDegree
+from ._sparse import FixedDegree, is_bound_by_gathers
 from ._structured import Cycle, Diagonal, Shift

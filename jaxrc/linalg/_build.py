@@ -1,5 +1,6 @@
 """Operators from a key or from a user's matrix, stored in whichever form multiplies faster."""
 
+import functools
 from typing import Any, Literal, TypeVar, get_args
 
 import equinox as eqx
@@ -114,7 +115,7 @@ def times(operator: AbstractOperator, factor: Float[Array, ""]) -> AbstractOpera
     return jax.tree.map(lambda a: a * factor if eqx.is_inexact_array(a) else a, operator)
 
 
-@program
+@functools.partial(program, quick=2)
 def random_weights(
     key: PRNGKeyArray,
     input_size: int,

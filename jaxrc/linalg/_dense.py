@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from .._platform import choices
 from ._base import AbstractOperator, as_floating, check_operand, per_row
 
-_FUSED_COLUMNS = 4
+FUSED_COLUMNS = 4
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -52,10 +52,10 @@ def multiply(
 ) -> Float[Array, "rows *lanes"]:
     """`matrix @ x` inside a step. Few columns are summed in line, which fuses with the rest."""
     rows, columns = matrix.shape
-    if rows == 1 and x.ndim == 1 and columns > _FUSED_COLUMNS:
+    if rows == 1 and x.ndim == 1 and columns > FUSED_COLUMNS:
         # XLA makes three kernels of a product with one row, and one of a product with two.
         return matmul(jnp.pad(matrix, ((0, 1), (0, 0))), x)[:1]
-    if not 0 < columns <= _FUSED_COLUMNS:
+    if not 0 < columns <= FUSED_COLUMNS:
         return matmul(matrix, x)
     terms = (per_row(matrix[:, j], x) * x[j : j + 1] for j in range(columns))
     return functools.reduce(operator.add, terms)

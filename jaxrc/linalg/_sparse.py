@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Integer
 from .._checks import as_real, as_size, is_traced
 from .._platform import platform
 from ._base import AbstractOperator, as_floating, check_operand, per_row, require_dense
+from ._dense import FUSED_COLUMNS
 
 _UNROLLED_LINKS = 16
 _CACHED_ROWS = 2**16
@@ -84,6 +85,15 @@ class FixedDegree(AbstractOperator):
         require_dense(self)
         rows = jnp.arange(self.shape[0])[None]
         return jnp.zeros(self.shape, self.dtype).at[rows, self.indices].add(self.values)
+
+
+def is_bound_by_gathers(tree: Any, inputs: int) -> bool:
+    """Whether most of a system's numbers are one matrix's links, which fuse with its inputs."""
+    leaves = jax.tree.leaves(tree, lambda node: isinstance(node, FixedDegree))
+    sparse = [leaf.values for leaf in leaves if isinstance(leaf, FixedDegree)]
+    if len(sparse) != 1 or inputs > FUSED_COLUMNS or not 8 <= len(sparse[0]) <= _UNROLLED_LINKS:
+        return False
+    return sparse[0].size >= sum(leaf.size for leaf in leaves if eqx.is_array(leaf))
 
 
 @jax.custom_jvp

@@ -45,7 +45,7 @@ class Launcher:
         """The program, compiled when first needed."""
         if use_qr not in self._programs:
             make_room()
-            jitted: Any = eqx.filter_jit(program, compiler_options=compiler_options())  # pyright: ignore
+            jitted: Any = eqx.filter_jit(program, compiler_options=compiler_options(2))  # pyright: ignore
             lowered = jitted.lower(self._job, batches, use_qr, self._mesh)
             if not self._programs and _BATCHED_LAPACK.search(lowered.as_text()):
                 self._turn = threading.Lock()

@@ -1,5 +1,6 @@
 """From a rollout to a readout: accumulate an estimator's statistics, then solve."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -97,7 +98,7 @@ def accumulate(
     order = {
         "ordered": estimator.ordered,
         "whole": estimator.holds_rows,
-        "donate": estimator.merges,
+        "sums": estimator.merges,
     }
     return rollout(reservoir, data, Partial(add_chunk, estimator), empty, **order)[1]
 
@@ -107,16 +108,13 @@ def solve(
 ) -> tuple[Any, Int[Array, ""]]:
     """What `estimator` finishes with, and a status that also covers faults in the rows."""
     numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(statistics.sums))
-    compiled = _solve_small if estimator.merges and numbers <= _SMALL_SUMS else _solve
-    return compiled(estimator, statistics, any_rows)
+    quick = (0 if numbers <= _SMALL_SUMS else 2) if estimator.merges else None
+    return program(solve_readout, quick)(estimator, statistics, any_rows)
 
 
 def solve_readout(estimator: AbstractEstimator, statistics: Statistics, any_rows: Any) -> Any:
     readout, status = estimator.finish(statistics.sums, statistics.rounding)
     return readout, overall_status(status, statistics.finite, any_rows)
-
-
-_solve, _solve_small = program(solve_readout), program(solve_readout, optimization=0)
 
 
 def add_chunk(estimator: AbstractEstimator, statistics: Statistics, chunk: Chunk) -> Statistics:
@@ -139,7 +137,7 @@ def _features(reservoir: AbstractSystem | None, data: Dataset) -> int:
     return data.inputs.shape[1] if reservoir is None else reservoir.output_size
 
 
-@program
+@functools.partial(program, quick=0)
 def empty_statistics(
     estimator: AbstractEstimator,
     reservoir: AbstractSystem | None,
