@@ -16,6 +16,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ._padding import namespace, to_device
 
 USE_FLOAT64 = 'call jax.config.update("jax_enable_x64", True) first and build the model in float64'
+ROUNDING = {np.dtype(np.float32): 2.0**-21, np.dtype(np.float64): 2.0**-42}
+"""A channel whose range is at most this share of its size varies by rounding alone."""
 
 
 def is_traced(*trees: Any) -> bool:
@@ -38,6 +40,16 @@ def needs_float64(tree: Any) -> bool:
         jnp.issubdtype(a.dtype, jnp.inexact) and jax.dtypes.canonicalize_dtype(a.dtype) != a.dtype
         for a in arrays
     )
+
+
+def require_precision(system: Any) -> None:
+    """Raise if JAX would round the system's arrays."""
+    if needs_float64(system):
+        raise ValueError(
+            f"The {type(system).__name__} holds float64 arrays, which JAX would round to float32; "
+            'call jax.config.update("jax_enable_x64", True) in this process before using it, or '
+            "set JAX_ENABLE_X64=1, which worker processes inherit."
+        )
 
 
 def require_host(function: str, instead: str, *trees: Any) -> None:
@@ -87,7 +99,7 @@ def as_key(key: Any) -> PRNGKeyArray:
         return jax.random.key(0)
     if not isinstance(key, jax.Array | np.ndarray):
         raise TypeError(f"`key` must be a JAX key, but is {key!r}; pass jax.random.key(0).")
-    return jnp.asarray(key)
+    return key if isinstance(key, jax.Array) else to_device(key.copy())
 
 
 def as_names(name: str, value: Any, channels: int) -> tuple[str, ...]:
@@ -111,7 +123,7 @@ def as_real(name: str, value: Any) -> np.ndarray | Array:
         array = jnp.asarray(value)
     else:
         try:
-            array = _on_host(value)
+            array = _on_host(name, value)
         except (TypeError, ValueError) as error:
             columns = value.dtypes.items() if hasattr(value, "select_dtypes") else ()
             others = [column for column, dtype in columns if dtype.kind not in "biuf"]
@@ -123,10 +135,15 @@ def as_real(name: str, value: Any) -> np.ndarray | Array:
     return array
 
 
-def _on_host(value: Any) -> np.ndarray:
+def _on_host(name: str, value: Any) -> np.ndarray:
     """NumPy's conversion, with NaN for what a mask, NaT or pandas' NA marks as missing."""
     array = np.asarray(value)
     if array.dtype.kind == "m":
+        warn(
+            f"`{name}` holds durations, which are taken as counts of their unit, here "
+            f"{np.datetime_data(array.dtype)[0]!r}. Divide them by the unit that you mean, such as "
+            "np.timedelta64(1, 's')."
+        )
         array = np.where(np.isnat(array), np.nan, array.astype(float))
     if np.ma.is_masked(value):
         array = np.where(np.ma.getmaskarray(value), np.nan, array)
@@ -267,7 +284,8 @@ def warn_if_unresolved(name: str, series: Any, dtype: DTypeLike) -> None:
     # XLA takes numbers below the normal range for zero.
     rounded = np.where(np.abs(exact) < np.finfo(np.float32).tiny, 0, exact.astype(dtype))
     moved = np.fmax.reduce(np.abs(exact - rounded), axis=1)
-    lost = np.flatnonzero((spread > 0) & (moved > 1e-4 * spread))
+    varies = spread > ROUNDING[np.dtype(np.float64)] * np.fmax.reduce(np.abs(exact), axis=1)
+    lost = np.flatnonzero(varies & (moved > 1e-4 * spread))
     if lost.size:
         warn(
             f"{np.dtype(dtype)} cannot resolve channel {lost[0]} of `{name}`: it spans "

@@ -134,23 +134,26 @@ def program(function: F, quick: int | None = None, donated: int | None = None) -
     return cast(F, call)
 
 
-def bind(function: Callable[..., Any], module: Any) -> Callable[..., Any]:
+def bind(
+    function: Callable[..., Any], module: Any, check: Callable[[Any], None]
+) -> Callable[..., Any]:
     """`function` with `module` as its first argument, at little more than the cost of `jax.jit`.
 
-    For direct calls, whose other arguments and results hold arrays only.
+    For direct calls, whose other arguments and results hold arrays only. `check` is given the
+    module once in each precision.
     """
     known = found[1] if (found := _memos.get(id(module))) else memo(module)
-    if function not in known:
+    if (use := (function, jax.config.jax_enable_x64)) not in known:  # pyright: ignore
+        check(module)
         arrays, structure = split_arrays(module)
-
         count = len(arrays)
 
         def run(*given: Any) -> Any:
             return function(structure.fill(list(given[:count])), *given[count:])
 
         compiled = _find(key := (function, structure)) or _keep(key, run, function, structure)
-        known[function] = functools.partial(compiled, *arrays)
-    return known[function]
+        known[use] = functools.partial(compiled, *arrays)
+    return known[use]
 
 
 def _compile(key: tuple[Callable[..., Any], bool, Structure, Any, Any]) -> Callable[..., Any]:

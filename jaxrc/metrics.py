@@ -22,6 +22,7 @@ from ._checks import (
     shape_series,
     warn_if_unresolved,
 )
+from ._frames import conform, names_of
 from ._padding import stop_gradient, to_device
 from ._programs import program
 
@@ -80,7 +81,7 @@ def valid_time(
 
 def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[_Series, _Series]:
     predicted = shape_series("predictions", predictions)
-    wanted = shape_series("targets", targets)
+    wanted = shape_series("targets", _matched(targets, predictions))
     if predicted.shape != wanted.shape:
         hint = "; transpose one" if predicted.shape == wanted.shape[::-1] else ""
         raise ValueError(
@@ -94,6 +95,12 @@ def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[_Series, _Seri
         raise ValueError(f"All {len(wanted)} rows of `targets` hold NaN: nothing is left to score.")
     with np.errstate(over="ignore"):
         return predicted.astype(dtype), wanted.astype(dtype)
+
+
+def _matched(targets: Any, predictions: Any) -> Any:
+    """One column is often named for what it is, such as "forecast", and has no order to match."""
+    names = names_of(predictions)
+    return conform("targets", targets, names) if names and len(names) > 1 else targets
 
 
 def _precision(series: np.ndarray | Array) -> np.dtype:

@@ -131,7 +131,7 @@ def test_a_long_call_shows_progress_and_stops_between_chunks(monkeypatch):
     monkeypatch.setattr("jaxrc.core._chunks._MOST_ROWS", 32)
     monkeypatch.setattr(_progress, "_DELAY", 0)
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
-    chunks, run_chunk = [], _rollout._run_chunk
+    chunks, run_chunk = [], _rollout._run_quickly
 
     def interrupted(*arguments):
         chunks.append(arguments)
@@ -139,7 +139,7 @@ def test_a_long_call_shows_progress_and_stops_between_chunks(monkeypatch):
             raise KeyboardInterrupt
         return run_chunk(*arguments)
 
-    monkeypatch.setattr(_rollout, "_run_chunk", interrupted)
+    monkeypatch.setattr(_rollout, "_run_quickly", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fitting(jaxrc.Ridge(1e-2))(250)
     assert len(chunks) == 3 and "/250" in terminal.getvalue()

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._checks import as_series, is_traced
+from .._frames import conform
 from .._memory import require_memory
 from .._padding import to_device
 from ..core import (
@@ -31,7 +32,11 @@ def reservoir_kernel(reservoir: AbstractSystem, a: Any, b: Any = None) -> Float[
     """
     check_system("reservoir", reservoir)
     dtype, given = system_dtype(reservoir), {"a": a} if b is None else {"a": a, "b": b}
-    series = [as_series(name, u, dtype, reservoir.input_size) for name, u in given.items()]
+    names, _, spacing = schema_of(reservoir).filled(a)
+    series = [
+        as_series(name, conform(name, u, names, spacing), dtype, reservoir.input_size)
+        for name, u in given.items()
+    ]
     rows, columns = len(series[0]), len(series[-1])
     require_memory(
         3 * rows * columns * dtype.itemsize,

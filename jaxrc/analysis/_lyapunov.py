@@ -18,6 +18,7 @@ from .._memory import require_memory
 from .._padding import namespace
 from .._programs import program
 from ..core import (
+    IGNORED,
     AbstractRecurrence,
     AbstractSystem,
     ClosedLoop,
@@ -26,6 +27,8 @@ from ..core import (
     as_inputs,
     as_loop,
     check_closable,
+    fed_first,
+    loop_order,
     run_outputs,
     system_dtype,
 )
@@ -75,7 +78,8 @@ def lyapunov_spectrum(
     if isinstance(model, Model):
         # The exponents do not depend on the outputs' units, but their rounding would.
         xp = namespace(model.scaling)
-        fed_back = xp.asarray(model.scaling.scale, history.dtype)[: model.output_size]
+        scale = fed_first(xp.asarray(model.scaling.scale, history.dtype), loop_order(model))
+        fed_back = xp.where(scale < IGNORED, scale, 1)[: model.output_size]
         units = xp.concatenate([units[: model.state_size], fed_back])
     exponents = _exponents(ClosedLoop(model), (state, outputs[-1]), units, known, count, washout)
     return _reported(exponents, "The closed loop of `model`")

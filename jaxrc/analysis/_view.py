@@ -5,15 +5,15 @@ from typing import Any
 import jax.numpy as jnp
 
 from .._programs import program
-from ..core import LinearReadout, check_system
-from ..families import LinearSystem, Model, StateAffine, assemble_linear, check_fitted, exact_form
+from ..core import LinearReadout, check_solvable
+from ..families import LinearSystem, Model, StateAffine, assemble_linear, check_fitted, linear_form
 from ..linalg import as_dense
 
 Exact = LinearSystem | StateAffine
 
 
 def is_exact(system: Any, kinds: tuple[type, ...] = (LinearSystem, StateAffine)) -> bool:
-    """Whether a result of `exact_form` is one of `kinds`, or a model that reads one linearly."""
+    """Whether a result of `linear_form` is one of `kinds`, or a model that reads one linearly."""
     if type(system) is Model and type(system.readout) is LinearReadout:
         system = system.reservoir
     return type(system) in kinds
@@ -45,8 +45,9 @@ def _fold(model: Any, evenly: bool) -> Any:
 
 
 def _as_one(name: str, system: Any, kinds: tuple[type, ...], evenly: bool) -> Any:
-    check_system(name, system)
-    form, fitted = exact_form(system), isinstance(system, Model)
+    check_solvable(name, system)
+    form, fitted = linear_form(system), isinstance(system, Model)
+    check_fitted(system, name)
     if not is_exact(form, kinds):
         held = type(system).__name__
         if fitted:
@@ -55,5 +56,4 @@ def _as_one(name: str, system: Any, kinds: tuple[type, ...], evenly: bool) -> An
             f"`{name}` must be a {' or '.join(kind.__name__ for kind in kinds)}, or a model fitted "
             f"on one by `Ridge`, but is {held}. `reduce` shrinks any system."
         )
-    check_fitted(form, name)
-    return _fold(form, evenly) if fitted else form
+    return _fold(form, evenly) if type(form) is Model else form

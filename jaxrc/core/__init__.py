@@ -4,12 +4,11 @@ from ._chunks import even_chunks, most_rows, most_scanned_rows
 from ._closed_loop import (
     ClosedLoop,
     TeacherForced,
-    as_loop,
-    check_closable,
-    check_one_step,
-    deviation,
+    fed_first,
     forecast_after,
     forecasts,
+    in_input_order,
+    loop_order,
     run_loop,
 )
 from ._data import (
@@ -30,7 +29,23 @@ from ._derivatives import batch_first, with_derivatives
 from ._drive import drive, run_chunk
 from ._evaluate import ORIGINS, Evaluation, Metric, rows_ahead, spread_origins
 from ._lanes import boundary_gap, interleave, lane_count, run_steps
-from ._memoryless import LinearReadout, ModuleReadout, Scaling, as_scaling, standard_moments
+from ._loop_checks import (
+    as_loop,
+    check_closable,
+    check_forecast,
+    check_history,
+    check_one_step,
+    deviation,
+)
+from ._memoryless import (
+    IGNORED,
+    LinearReadout,
+    ModuleReadout,
+    Scaling,
+    as_scaling,
+    has_variation,
+    standard_moments,
+)
 from ._prepare import FitOptions, FitResult, Solve
 from ._recurrence import AbstractRecurrence, State, sizes, system_dtype
 from ._restart import as_one_series
@@ -52,9 +67,11 @@ from ._subclasses import as_built_in, recast
 from ._system import (
     AbstractSystem,
     System,
+    as_floats,
     as_inputs,
     as_step_input,
     assemble,
+    check_solvable,
     check_system,
     has_fit_hook,
     parts_of,
@@ -69,8 +86,10 @@ from ._traits import (
     normal_form,
     rounding_gain,
     run_whole,
+    schema_of,
     step_lanes,
     step_one,
     traits,
 )
+from ._warnings import warn_if_nonfinite, warn_if_transposed, warn_of_partial_rows
 from ._wrapper import AbstractWrapper

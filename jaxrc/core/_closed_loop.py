@@ -1,25 +1,38 @@
-"""The closed loop: a model fed its own outputs, and the data that this needs."""
+"""The closed loop: a model fed its own outputs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from .._checks import check_values, shape_series
+from .._frames import Order, Schema
 from .._padding import namespace, pad_rows
 from .._programs import is_direct
 from ._data import Dataset, Padded
 from ._recurrence import AbstractRecurrence, State, system_dtype
 from ._rollout import run_outputs
 from ._states import Copies, states_at
-from ._system import as_inputs
-from ._traits import Step, Traits, check_inputs, step_lanes, step_one
+from ._traits import Step, Traits, step_lanes, step_one, traits
 
-# That of `valid_time`: with a larger one-step error, a forecast is wrong from its first row.
-_THRESHOLD = 0.4
 _FEW_LOOPS, _MANY_LOOPS = 4, 32
+
+
+def loop_order(model: AbstractRecurrence) -> Order:
+    """Which inputs the outputs are fed to: those of the same names, or else the first."""
+    return Schema(*traits(model).names).order
+
+
+def fed_first(inputs: Float[Any, "... inputs"], order: Order) -> Float[Any, "... inputs"]:
+    """The channels that are fed back, in the order of the outputs, and then the known ones."""
+    return inputs if order is None else inputs[..., np.array(order)]
+
+
+def in_input_order(u: Float[Any, "inputs ..."], order: Order) -> Float[Any, "inputs ..."]:
+    """The inverse of `fed_first`, along the first axis."""
+    return u if order is None else u[np.argsort(order)]
 
 
 class ClosedLoop(AbstractRecurrence):
@@ -45,7 +58,8 @@ class ClosedLoop(AbstractRecurrence):
         return self._advance(step_one, state, u)
 
     def _advance(self, step: Step, state: State, u: Array) -> tuple[State, Array]:
-        state = step(self.model, state[0], jnp.concatenate([state[1], u]))
+        u = in_input_order(jnp.concatenate([state[1], u]), loop_order(self.model))
+        state = step(self.model, state[0], u)
         return state, state[1]
 
     def _traits(self) -> Traits:
@@ -82,8 +96,8 @@ class TeacherForced(AbstractRecurrence):
             return jnp.where(jnp.broadcast_to(flag[0] > 0, jnp.shape(b)), a, b)
 
         free = jax.tree.map(lambda a, b: choose(returns, a, b), driven, free)
-        loop = free, choose(forced, u[: len(y)], y)
-        loop, y = ClosedLoop(self.model)._advance(step, loop, u[len(y) :])
+        true, known = jnp.split(fed_first(u.T, loop_order(self.model)).T, [len(y)])
+        loop, y = ClosedLoop(self.model)._advance(step, (free, choose(forced, true, y)), known)
         return (step(self.model, driven, u)[0], loop), y
 
     def _traits(self) -> Traits:
@@ -101,10 +115,14 @@ def run_loop(
 
 
 def forecast_after(
-    model: AbstractRecurrence, history: Float[Any, "time inputs"], known: Float[Any, "steps known"]
+    model: AbstractRecurrence,
+    history: Float[Any, "time inputs"],
+    known: Float[Any, "steps known"],
+    inspect: Callable[[State, Any], None] = lambda *_: None,
 ) -> Float[Any, "steps outputs"]:
-    """The forecast that follows one history."""
+    """The forecast after one history. `inspect` gets the history's last state and output."""
     state, outputs = run_outputs(model, Dataset(history))
+    inspect(state, outputs[-1])
     return run_loop(ClosedLoop(model), (state, outputs[-1]), outputs[-1], Dataset(known))
 
 
@@ -127,73 +145,3 @@ def forecasts(
         outputs = run_loop(loops, start, start[1], Dataset(given))
         results.append(outputs.reshape(steps, -1, width).transpose(2, 0, 1))
     return namespace(results).concatenate(results)[:count]
-
-
-def check_closable(model: AbstractRecurrence, remedy: str = "") -> None:
-    """Refuse a model that cannot be fed its own outputs."""
-    if model.input_size < model.output_size:
-        raise ValueError(
-            f"{_sizes(model)}; to be fed its outputs it needs at least as many inputs.{remedy}"
-        )
-
-
-def as_loop(
-    model: Any, history: Any, steps: int, known: Any, at: str = ""
-) -> tuple[Float[Any, "time inputs"], Float[Any, "steps known"]]:
-    """The checked past of a closed loop, and its known channels, of which there may be none.
-
-    `at` says which of several histories this is.
-    """
-    history = as_inputs(model, history, f"history{at}")
-    channels, name = model.input_size - model.output_size, f"known{at}"
-    if known is None:
-        if channels:
-            raise ValueError(
-                f"{_sizes(model)}, so it needs `{name}`, of shape ({steps}, {channels})."
-            )
-        return history, np.zeros((steps, 0), history.dtype)
-    if not channels:
-        raise ValueError(f"{_sizes(model)}, which leaves no channel for `known`; leave it out.")
-    known = shape_series(name, known, channels)
-    check_values(name, known, history.dtype)
-    if len(known) != steps:
-        raise ValueError(f"`{name}` has {len(known)} rows, expected `steps`, which is {steps}.")
-    xp, known = namespace(history, known), known.astype(history.dtype)
-    # The outputs that will be fed back are not known yet, so the last true ones stand in.
-    fed = xp.broadcast_to(history[-1, : model.output_size], (steps, model.output_size))
-    check_inputs(model, xp.concatenate([fed, known], 1))
-    return history, known
-
-
-def _sizes(model: AbstractRecurrence) -> str:
-    return f"`model` has {model.input_size} inputs and {model.output_size} outputs"
-
-
-def deviation(targets: Float[np.ndarray, "rows outputs"]) -> Float[np.ndarray, " outputs"]:
-    """The unit in which the NRMSE counts each channel's errors."""
-    spread = targets.std(axis=0, dtype=np.float64)
-    return np.where(np.ptp(targets, axis=0) > 0, spread, np.abs(targets[0]) + (targets[0] == 0))
-
-
-def check_one_step(
-    subject: str,
-    series: Any,
-    inputs: Any,
-    rows: Bool[np.ndarray, " rows"],
-    position: Int[np.ndarray, " rows"] | None = None,
-) -> None:
-    """Refuse a series that, on these rows, is not the first input channels one row later."""
-    series, inputs = np.asarray(series), np.asarray(inputs, np.float64)[:, : series.shape[1]]
-    within = True if position is None else position[2:] == position[:-2] + 2
-    used = np.flatnonzero(rows[: max(len(inputs) - 2, 0)] & within)
-    if not used.size:
-        return
-    spread = deviation(inputs[used + 1])
-    one, two = (np.sqrt(np.mean(((series[used] - inputs[used + k]) / spread) ** 2)) for k in (1, 2))
-    if not one <= _THRESHOLD or two < one / 2:
-        raise ValueError(
-            f"{subject} have an NRMSE of {one:.2g} against the next row of `inputs`, and of "
-            f"{two:.2g} against the row after. A closed loop needs a one-step forecaster, as from "
-            "`fit(reservoir, series[:-1], series[1:])`; judge any other model by its one-step "
-            "error, without `horizon`."
-        )

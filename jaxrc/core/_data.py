@@ -15,7 +15,9 @@ from .._checks import (
     shape_series,
     warn_if_unresolved,
 )
+from .._frames import Schema, Spacing, conform, times_of
 from .._padding import namespace, pad_rows
+from ._warnings import warn_of_partial_rows
 
 _VALIDATION = "a fraction in (0, 1) or an (inputs, targets) pair"
 
@@ -150,10 +152,20 @@ def as_share(validation: Any) -> float:
 
 
 def as_dataset(
-    inputs: Any, targets: Any, input_size: int, washout: int, dtype: np.dtype
+    inputs: Any,
+    targets: Any,
+    input_size: int,
+    washout: int,
+    dtype: np.dtype,
+    schema: Schema,
 ) -> Dataset:
     """One series, a stack or a list of series, with their targets."""
-    inputs, targets = as_batch("inputs", inputs), as_batch("targets", targets)
+    schema = schema.filled(inputs, targets)
+    # Dates that the two share are warned of once.
+    apart = not np.array_equal(times_of(inputs), times_of(targets))  # pyright: ignore
+    spacing = min(schema.spacing, Spacing.RISING) if apart else Spacing.ANY
+    inputs = as_batch("inputs", conform("inputs", inputs, schema.inputs, schema.spacing))
+    targets = as_batch("targets", conform("targets", targets, schema.outputs, spacing))
     if len(inputs) != len(targets):
         raise ValueError(
             f"`inputs` holds {len(inputs)} series and `targets` {len(targets)}, expected as many. "
@@ -169,14 +181,15 @@ def as_dataset(
         )
     data = _joined("inputs", inputs, lengths, washout, dtype)
     joined = join_series("targets", targets, dtype, missing=True)
+    warn_of_partial_rows(joined, schema.outputs)
     return data._replace(targets=joined).only(~namespace(joined).isnan(joined).any(1))
 
 
 def as_unlabelled(
-    name: str, inputs: Any, input_size: int, washout: int, dtype: np.dtype
+    name: str, inputs: Any, input_size: int, washout: int, dtype: np.dtype, schema: Schema
 ) -> Dataset:
     """One series, a stack or a list of series, without targets."""
-    batch = as_batch(name, inputs)
+    batch = as_batch(name, conform(name, inputs, schema.filled(inputs).inputs, schema.spacing))
     return _joined(name, batch, _lengths(name, batch, input_size), washout, dtype)
 
 

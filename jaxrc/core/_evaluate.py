@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from .._frames import Order
 from .._padding import namespace, pad_rows
-from ._closed_loop import forecasts
+from ._closed_loop import fed_first, forecasts
 from ._data import Dataset, Padded
 from ._recurrence import AbstractRecurrence
 from ._rollout import run_outputs
@@ -37,6 +38,8 @@ class Evaluation(eqx.Module):
     stretches: Int[Any, ""]
     length: Int[Any, ""]
     """How many stretches, and how many rows of each, are not padding."""
+    order: Order = None
+    """That of the closed loop's channels."""
     timed: bool = False
     """Whether the metric takes `length` as a third argument."""
 
@@ -46,6 +49,7 @@ class Evaluation(eqx.Module):
         metric: Metric,
         horizon: int | None = None,
         rows: Int[np.ndarray, " rows"] | None = None,
+        order: Order = None,
     ) -> "Evaluation":
         """Without `rows`, the used ones are compared, or the origins are spread over them."""
         if horizon is None:
@@ -56,9 +60,10 @@ class Evaluation(eqx.Module):
             windows = rows[:, None] + np.arange(horizon)
             # The step after the last output is taken but not used.
             following = np.minimum(windows + 1, windows[:, -1:])
-            truth, known = data.targets[windows], data.inputs[following, data.targets.shape[1] :]
+            truth, inputs = data.targets[windows], fed_first(data.inputs[following], order)
+            known = inputs[..., truth.shape[2] :]
         run, (stretches, length) = data._replace(targets=None), map(np.int32, truth.shape[:2])
-        return Evaluation(metric, run, rows, truth, known, stretches, length)
+        return Evaluation(metric, run, rows, truth, known, stretches, length, order)
 
     def padded(self, rows: int, time: int, ignored: float) -> "Evaluation":
         """For a program: so many rows to run, and to compare. The metric leaves out `ignored`."""

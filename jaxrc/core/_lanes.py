@@ -238,13 +238,13 @@ def _passes(
             (stretch == 0) & (passes > 0), lambda: hand_over(p), lambda: (p.state, p.mismatch)
         )
         state, outputs = _loop(stretch * length, length, step, (state, p.outputs))
-        gap = lax.cond(
-            passes > 0,
-            lambda: boundary_gap(
-                state, jax.tree.map(lambda a: _take(a, stretch), p.checkpoints), mismatch
-            ),
-            lambda: p.gap,
-        )
+
+        def measure() -> Array:
+            before = jax.tree.map(lambda a: _take(a, stretch), p.checkpoints)
+            lately = jax.tree.map(lambda a: _recent_sizes(a, stretch), p.checkpoints)
+            return boundary_gap(state, before, mismatch, lately)
+
+        gap = lax.cond(passes > 0, measure, lambda: p.gap)
         return _Progress(
             p.done + 1,
             state,
@@ -269,21 +269,40 @@ def _passes(
     return lax.while_loop(lambda p: ~(p.gap <= 1) & p.hopeful, advance, first)
 
 
-def boundary_gap(state: State, checkpoint: State, mismatch: State) -> Float[Array, ""]:
+def _recent_sizes(checkpoints: Float[Array, "stretches *state lanes"], stretch: Array) -> Array:
+    """Each entry's largest size at the two checkpoints before this stretch's, in order of time."""
+
+    def earlier(lag: int) -> Array:
+        sizes = jnp.abs(_take(checkpoints, _divmod(stretch + (count - lag), count)[1]))
+        return jnp.where(stretch < lag, jnp.roll(sizes, 1, -1), sizes)
+
+    count = len(checkpoints)
+    return jnp.maximum(earlier(1), earlier(2))
+
+
+def boundary_gap(
+    state: State, checkpoint: State, mismatch: State, lately: State
+) -> Float[Array, ""]:
     """The largest difference, in units of what rounding explains. Infinite if any is NaN.
 
-    Rounding explains 16 ulps of an array's largest entry, but never more than 256 ulps of the
-    entry's own largest value, so that a small, slow variable cannot hide beside a large one.
+    Each lane is judged at its own scale, so that a loud one cannot excuse a quiet one. An entry's
+    size is the larger of its present one and that which it had `lately`, since it may be crossing
+    zero. Rounding explains 16 ulps of the lane's largest size, but never more than 256 ulps of the
+    entry's own, so that a small, slow variable cannot hide beside a large one; nor of the lane's
+    largest present entry, so that a burst excuses nothing once it has faded.
     A difference must also have shrunk to a quarter of the first `mismatch`: an entry that never
     forgets would otherwise lose a drift of a few ulps in every lane.
     """
     worst = jnp.zeros((), jnp.float32)
-    for a, b, first in zip(*map(jax.tree.leaves, (state, checkpoint, mismatch)), strict=True):
-        size = jnp.abs(a).max(-1)
-        allowed = jnp.finfo(a.dtype).eps * jnp.minimum(16 * size.max(initial=0), 256 * size)
+    trees = state, checkpoint, mismatch, lately
+    for a, b, first, recent in zip(*map(jax.tree.leaves, trees), strict=True):
+        largest = partial(jnp.max, axis=range(a.ndim - 1), keepdims=True, initial=0)
+        size = jnp.fmax(jnp.abs(a), recent)
+        ulps = jnp.minimum(16 * largest(size), 256 * jnp.minimum(size, largest(jnp.abs(a))))
         # Unlike a maximum, a sum keeps NaN on every back end.
-        largest, total = jnp.abs(a - b).max(-1), jnp.abs(a - b).sum(-1)
-        ratio = jnp.where(total == 0, 0, jnp.maximum(largest / allowed, 4 * total / first))
+        apart, total = jnp.abs(a - b), jnp.abs(a - b).sum(-1)
+        excess = jnp.where(apart == 0, 0, apart / ulps).max(-1) / jnp.finfo(a.dtype).eps
+        ratio = jnp.where(total == 0, 0, jnp.maximum(excess, 4 * total / first))
         ratio = jnp.where(jnp.isnan(ratio) | jnp.isnan(total), jnp.inf, ratio)
         worst = jnp.maximum(worst, ratio.max(initial=0).astype(jnp.float32))
     return worst

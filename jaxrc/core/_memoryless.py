@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._checks import ROUNDING
 from .._padding import namespace, stop_gradient, to_device
 from ..linalg import multiply, per_row
 from ._system import AbstractSystem
@@ -15,6 +16,8 @@ from ._traits import Traits
 
 # How much of a reservoir's input bound the training rows fill, so that new data has room.
 _FILLED = 0.8
+IGNORED = 2.0**100
+"""The scale of a channel that did not vary in training. No value of it then has any effect."""
 
 
 class Scaling(AbstractSystem):
@@ -43,7 +46,9 @@ class Scaling(AbstractSystem):
         return state, (u - per_row(self.shift, u)) / per_row(self.scale, u)
 
     def _traits(self) -> Traits:
-        return Traits(settings=("shift", "scale"), step_lanes=lambda x, u: self.step(x, u))
+        return Traits(
+            settings=("shift", "scale"), linear=True, step_lanes=lambda x, u: self.step(x, u)
+        )
 
     def apply(self, rows: Float[Any, "rows inputs"]) -> Float[Any, "rows inputs"]:
         """Every row scaled, in NumPy unless something is traced."""
@@ -63,7 +68,7 @@ def standard_moments(
     bound: float | None,
     known: Bool[Any, "rows channels"] | None = None,
 ) -> tuple[Float[Any, " channels"], Float[Any, " channels"]]:
-    """Mean and standard deviation, safe from overflow. A constant channel is only shifted.
+    """Mean and standard deviation, safe from overflow. A constant channel is scaled to zero.
 
     With a `bound`, the range is scaled into that. Entries that are not `known` do not count.
     """
@@ -74,13 +79,18 @@ def standard_moments(
     high = columns.max(1, initial=-np.inf, **counted)
     if bound is None:
         low, high = stop_gradient((low, high))
-    varies = high > low
-    centre, reach = low / 2 + high / 2, xp.where(varies, high / 2 - low / 2, 1)
+    varies = has_variation(low, high, rows.dtype)
+    centre, reach = low / 2 + high / 2, xp.where(varies, high / 2 - low / 2, IGNORED)
     if bound is not None:
-        return centre, reach / (_FILLED * bound)
+        return centre, xp.where(varies, reach / (_FILLED * bound), IGNORED)
     unit = (columns - centre[:, None]) / reach[:, None]
     deviation = xp.sqrt(xp.where(varies, unit.var(1, **counted), 1))
     return centre + reach * unit.mean(1, **counted), reach * deviation
+
+
+def has_variation(low: Any, high: Any, dtype: np.dtype) -> Bool[Any, " channels"]:
+    """Whether each channel's range is more than rounding."""
+    return high - low > ROUNDING.get(dtype, 0) * abs(high)
 
 
 class LinearReadout(AbstractSystem):
@@ -107,7 +117,7 @@ class LinearReadout(AbstractSystem):
         return state, multiply(self.weights.T, u) + per_row(self.intercept, u)
 
     def _traits(self) -> Traits:
-        return Traits(settings=("penalty",), step_lanes=lambda x, u: self.step(x, u))
+        return Traits(records=("penalty",), linear=True, step_lanes=lambda x, u: self.step(x, u))
 
 
 class ModuleReadout(AbstractSystem):

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from .._checks import as_real
+from .._checks import require_precision
+from .._frames import as_row
 from .._programs import bind, is_direct
-
-_ARRAYS = np.ndarray, jax.Array
+from ._recurrence import sizes
+from ._traits import traits
 
 
 class light_method:
@@ -58,9 +60,24 @@ def compiled_when_direct(step: Callable[..., Any]) -> light_method:
     """`step` as one cached program, where op by op it would take milliseconds."""
 
     @functools.wraps(step)
+    def cast_and_step(self: Any, state: Any, u: Any) -> Any:
+        known = sizes(self)
+        if jax.tree.structure(state) == jax.tree.structure(known.state):
+            state = jax.tree.map(lambda a, like: jnp.asarray(a, like.dtype), state, known.state)
+        return step(self, state, u.astype(known.dtype))
+
+    @functools.wraps(step)
     def call(self: Any, state: Any, u: Any) -> Any:
         if not is_direct():
             return step(self, state, u)
-        return bind(step, self)(state, u if isinstance(u, _ARRAYS) else as_real("u", u))
+        if type(u) is not np.ndarray and not isinstance(u, jax.Array):
+            u = as_row("u", u, traits(self).names[0])
+        # JAX reads a NumPy array in place, and may do so after the call has returned.
+        state = state if isinstance(state, jax.Array) else jax.tree.map(_owned, state)
+        return bind(cast_and_step, self, require_precision)(state, _owned(u))
 
     return light_method(call)
+
+
+def _owned(array: Any) -> Any:
+    return array.copy() if isinstance(array, np.ndarray) else array

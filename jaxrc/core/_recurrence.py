@@ -11,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from .._checks import require_precision
+from .._copying import Module
 from .._programs import Structure, is_direct, memo, split_arrays
 from ..linalg import is_bound_by_gathers
 
 State = PyTree[Float[Array, "..."]]
 
 
-class AbstractRecurrence(eqx.Module):
+class AbstractRecurrence(Module):
     """The part of `AbstractSystem` that the time loops need."""
 
     # A subclass may give either size as a field, a class attribute or a property.
@@ -63,6 +65,7 @@ def sizes(system: AbstractRecurrence) -> Sizes:
     """Found without compiling, and once for each structure."""
     known, key = memo(system), (sizes, jax.config.jax_enable_x64)  # pyright: ignore
     if key not in known:
+        require_precision(system)
         known[key] = _find_sizes(system)
     return known[key]
 

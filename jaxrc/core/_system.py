@@ -2,12 +2,14 @@
 
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from .._checks import as_real, as_weights, check_values, shape_series
+from .._frames import conform
 from .._memory import require_memory
 from .._padding import namespace
 from ._data import Dataset
@@ -16,7 +18,8 @@ from ._prepare import FitOptions, FitResult, Solve
 from ._recurrence import AbstractRecurrence, State, sizes, system_dtype
 from ._rollout import run
 from ._summary import summarize
-from ._traits import Traits, bound_check, check_inputs, traits
+from ._traits import Traits, bound_check, check_inputs, schema_of, traits
+from ._warnings import warn_if_nonfinite
 
 System = TypeVar("System", bound="AbstractSystem")
 
@@ -72,7 +75,9 @@ class AbstractSystem(AbstractRecurrence):
             f"Holding {len(inputs):,} steps of {self.output_size:,} outputs",
             "run the series in pieces, passing `state` on, or use `fit`, which streams",
         )
-        return run(self, inputs, None if state is None else _as_state(self, state))
+        state, outputs = run(self, inputs, None if state is None else _as_state(self, state))
+        warn_if_nonfinite(outputs)
+        return state, outputs
 
     def __call__(self, inputs: Any) -> Float[Array, "time outputs"]:
         """The outputs of a run from the initial state."""
@@ -97,6 +102,9 @@ def as_inputs(
     system: AbstractSystem, inputs: Any, name: str = "inputs"
 ) -> Float[Array, "time inputs"]:
     """`inputs` as a checked series that can drive `system`, in NumPy unless it is traced."""
+    if not isinstance(inputs, np.ndarray | jax.Array):
+        schema = schema_of(system)
+        inputs = conform(name, inputs, schema.inputs, schema.spacing)
     dtype, inputs = system_dtype(system), shape_series(name, inputs, system.input_size)
     check_values(name, inputs, dtype)
     inputs = namespace(inputs).asarray(inputs, dtype)
@@ -108,10 +116,16 @@ def as_step_input(
     system: AbstractSystem, state: Float[Array, "states *lanes"], u: Any
 ) -> Float[Array, "inputs *lanes"]:
     """`u` as an array with one input for each lane of `state`."""
-    u = jnp.asarray(u)
+    u = jnp.asarray(u, state.dtype if eqx.is_inexact_array(state) else None)
     if u.shape != (system.input_size, *state.shape[1:]):
         raise ValueError(f"`u` has shape {u.shape}, expected ({system.input_size},).")
     return u
+
+
+def as_floats(system: AbstractSystem, u: Any) -> Array:
+    """The input of a step that has no state to take a precision from."""
+    u = jnp.asarray(u)
+    return u if u.dtype in (np.float32, np.float64) else u.astype(system_dtype(system))
 
 
 def check_system(name: str, system: Any) -> None:
@@ -127,9 +141,19 @@ def check_system(name: str, system: Any) -> None:
         )
 
 
+def check_solvable(name: str, system: Any) -> None:
+    """Raise unless `system` is one system, in a precision that linear algebra can work in."""
+    check_system(name, system)
+    if (dtype := system_dtype(system)).itemsize < 4:
+        raise TypeError(
+            f"`{name}` computes in {dtype}, expected float32 or float64. Cast it to half precision "
+            "only to run it."
+        )
+
+
 def has_fit_hook(system: AbstractSystem) -> bool:
     """Whether fitting a readout to `system` is more than a regression on its outputs."""
-    return type(system)._prepare is not AbstractSystem._prepare
+    return type(system)._prepare is not AbstractSystem._prepare and traits(system).prepares
 
 
 def parts_of(system: AbstractSystem) -> list[AbstractSystem]:

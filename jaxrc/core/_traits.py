@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._checks import is_traced, warn
-from ._recurrence import AbstractRecurrence, State
+from .._frames import Names, Schema, Spacing
+from ._recurrence import AbstractRecurrence, State, sizes
 from ._subclasses import as_built_in, behaves_as
 
 Count = int | Int[Array, ""]
@@ -31,11 +32,23 @@ class Traits(NamedTuple):
     """The axes that `vmap` has added, where the system can tell."""
     settings: tuple[str, ...] = ()
     """The fields that `train` leaves alone unless it is asked."""
+    records: tuple[str, ...] = ()
+    """The fields that only tell how it was made, or how exactly it runs. They never learn."""
+    names: tuple[Names, Names] = (None, None)
+    """Those of the input channels and of the output channels."""
+    input_moments: Callable[[], tuple[np.ndarray, np.ndarray]] | None = None
+    """Each input's shift and scale, if the system is fitted and its initial state tells no past."""
     raw_channels: tuple[int, ...] = ()
     """Input channels, such as a time step, that `fit` must leave in the user's units."""
     copied_channels: Callable[[], Mapping[int, int]] = dict
     """Each output that is an input unchanged, and that input."""
     groups: Groups = Groups()
+    prepares: bool = True
+    """`False` if a class's own `_prepare` hook has nothing to do for this instance."""
+    noise: Callable[[], Float[Array, " states"]] | None = None
+    """The deviation of each state entry's noise in training, if a fit changes in nothing else."""
+    linear: bool = False
+    """Whether a step is an affine map of the state and the input."""
     check_inputs: Callable[[np.ndarray], None] | None = None
     """Warns or raises if a series is outside the system's range. `None` if all are within it."""
     rounding_gain: Callable[[], Any] | None = None
@@ -64,6 +77,7 @@ def traits(system: Any) -> Traits:
     return record._replace(
         copied_channels=dict,
         check_inputs=record.check_inputs or bound_check(system),
+        linear=False,
         step_lanes=None,
         run_whole=None,
         contraction=None,
@@ -74,6 +88,15 @@ def traits(system: Any) -> Traits:
 @functools.lru_cache(maxsize=1024)
 def _inherits_unchanged(cls: type) -> bool:
     return behaves_as(cls, next(kind for kind in cls.__mro__ if "_traits" in vars(kind)))
+
+
+def schema_of(system: AbstractRecurrence) -> Schema:
+    """What `system` expects of a frame. One that is told its time steps needs no even ones."""
+    known = traits(system)
+    spacing = Spacing.RISING if known.raw_channels else Spacing.EVEN
+    # A kernel has no state until it is fitted, and no outputs either.
+    remembers = sizes(system).states or not system.output_size
+    return Schema(*known.names, spacing if remembers else Spacing.ANY)
 
 
 def normal_form(system: AbstractRecurrence) -> Any:

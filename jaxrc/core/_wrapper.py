@@ -30,6 +30,8 @@ class AbstractWrapper(AbstractSystem):
     def _traits(self) -> Traits:
         inner = traits(self.system)
         return Traits(
+            names=inner.names,
+            linear=inner.linear,
             raw_channels=inner.raw_channels,
             check_inputs=inner.check_inputs,
             rounding_gain=inner.rounding_gain,

@@ -11,28 +11,60 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._frames import warn_if_reordered
 from ..core import (
     AbstractSystem,
     Count,
+    Dataset,
+    FitOptions,
+    FitResult,
+    Solve,
     State,
     Traits,
     check_inputs,
-    check_system,
-    has_fit_hook,
     rounding_gain,
     run_whole,
+    sizes,
     step_lanes,
     step_one,
     system_dtype,
     traits,
 )
-from ._volterra import VolterraKernel
+from ._noisy import solve_with_noise
+from ._parts import check_part
 
 # The most that a chain's whole run holds between two parts, unless its outputs are as large.
 _MOST_BETWEEN = 2**25
 
 
-class Chain(AbstractSystem):
+class _AbstractComposition(AbstractSystem):
+    systems: eqx.AbstractVar[tuple[AbstractSystem, ...]]
+
+    def _prepare(self, data: Dataset, options: FitOptions, solve: Solve) -> FitResult:
+        noisy = traits(self).noise is not None
+        return (solve_with_noise(solve) if noisy else solve)(self, data, options.key)
+
+    def _joint(self, parts: list[Traits]) -> Traits:
+        """The traits that follow alike from the parts of either kind of composition."""
+
+        def noise() -> Float[Array, " states"]:
+            return jnp.concatenate(
+                [
+                    part.noise() if part.noise else jnp.zeros(sizes(system).states)
+                    for system, part in zip(self.systems, parts, strict=True)
+                ]
+            )
+
+        noisy = any(part.noise for part in parts)
+        return Traits(
+            stack_shape=max((part.stack_shape for part in parts), key=len),
+            prepares=noisy,
+            noise=noise if noisy else None,
+            linear=all(part.linear for part in parts),
+        )
+
+
+class Chain(_AbstractComposition):
     """Each system's output is the next one's input, in the same step.
 
     The output is the last system's, and the state is the tuple of all their states.
@@ -48,6 +80,8 @@ class Chain(AbstractSystem):
                     f"`systems[{i}]` gives {before.output_size} outputs, but `systems[{i + 1}]` "
                     f"takes {after.input_size} inputs; build it for {before.output_size}."
                 )
+            given, taken = traits(before).names[1], traits(after).names[0]
+            warn_if_reordered(f"systems[{i + 1}]", taken, f"systems[{i}]", given)
 
     @property
     def input_size(self) -> int:
@@ -82,8 +116,8 @@ class Chain(AbstractSystem):
             pairs = zip(parts, self._reached(), strict=True)
             raw = {own[i] for part, (_, own) in pairs for i in part.raw_channels if i in own}
         checked = any(part.check_inputs for part in parts) and self._checked()
-        return Traits(
-            stack_shape=max((part.stack_shape for part in parts), key=len),
+        return self._joint(parts)._replace(
+            names=(parts[0].names[0], parts[-1].names[1]),
             raw_channels=tuple(sorted(raw)),
             copied_channels=lambda: _follow(*self._reached()[-1]),
             check_inputs=functools.partial(_check_copies, checked) if checked else None,
@@ -121,7 +155,7 @@ class Chain(AbstractSystem):
         return found
 
 
-class Concat(AbstractSystem):
+class Concat(_AbstractComposition):
     """All systems take the same input, and their outputs are joined in the order given.
 
     The state is the tuple of their states.
@@ -137,6 +171,9 @@ class Concat(AbstractSystem):
                     f"`systems[{i}]` takes {system.input_size} inputs and `systems[0]` "
                     f"{self.input_size}, expected as many, since all are given the same input."
                 )
+        named = [(f"systems[{i}]", n) for i, s in enumerate(systems) if (n := traits(s).names[0])]
+        for one, other in itertools.pairwise(named):
+            warn_if_reordered(*other, *one)
 
     @property
     def input_size(self) -> int:
@@ -172,8 +209,8 @@ class Concat(AbstractSystem):
                 check_inputs(system, inputs)
 
         parts = [traits(system) for system in self.systems]
-        return Traits(
-            stack_shape=max((part.stack_shape for part in parts), key=len),
+        return self._joint(parts)._replace(
+            names=(next(filter(None, (part.names[0] for part in parts)), None), None),
             raw_channels=tuple(sorted({i for part in parts for i in part.raw_channels})),
             copied_channels=copied_channels,
             check_inputs=check if any(part.check_inputs for part in parts) else None,
@@ -189,26 +226,6 @@ class Concat(AbstractSystem):
             return None
         states, outputs = zip(*results, strict=True)
         return states, jnp.concatenate(outputs, axis)
-
-
-def check_part(name: str, system: Any, whole: str, *, prepared: bool = False) -> None:
-    """Raise unless `system` can work inside a system of the class named `whole`.
-
-    `prepared` says that the whole calls its part's `_prepare`.
-    """
-    check_system(name, system)
-    if isinstance(system, VolterraKernel):
-        raise TypeError(
-            f"`{name}` is a VolterraKernel, whose outputs depend on the rows that it is fitted "
-            f"to, so it cannot be part of {whole}. Fit it by itself, and use the fitted model."
-        )
-    if has_fit_hook(system) and not prepared:
-        kind = type(system).__name__
-        raise TypeError(
-            f"`{name}` is a {kind}, which changes how the readout is fitted, so it cannot be part "
-            f"of {whole}. Put it around the whole reservoir, as in {kind}(Chain(...), ...). Only "
-            "Noisy can go around a Feedback or a Parallel."
-        )
 
 
 def _as_parts(whole: str, systems: tuple[Any, ...]) -> tuple[AbstractSystem, ...]:

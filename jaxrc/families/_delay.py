@@ -72,6 +72,7 @@ class DelayLine(AbstractSystem):
             step_lanes=lambda x, u: self.step(x, u),
             run_whole=functools.partial(DelayLine._gather_rows, self),
             contraction=lambda: jnp.zeros((), self.x0.dtype),
+            linear=True,
             normal_form=lambda: self.as_linear(),
         )
 

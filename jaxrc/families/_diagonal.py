@@ -132,6 +132,7 @@ class DiagonalReservoir(AbstractSystem):
             step_lanes=lambda x, u: self.step(x, u),
             run_whole=functools.partial(DiagonalReservoir._scan_segments, self),
             contraction=lambda: jnp.hypot(self.real, self.imag).max(),
+            linear=True,
             normal_form=lambda: self.as_linear(),
         )
 

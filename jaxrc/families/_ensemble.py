@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._checks import as_size, is_traced
+from .._frames import warn_if_reordered
 from .._memory import require_memory
 from .._padding import to_device
 from .._programs import Structure, split_arrays
@@ -25,6 +26,8 @@ from ..core import (
     as_inputs,
     as_loop,
     check_closable,
+    check_forecast,
+    check_history,
     check_inputs,
     check_system,
     pick,
@@ -35,6 +38,7 @@ from ..core import (
     structure,
     system_dtype,
     traits,
+    warn_if_nonfinite,
 )
 from ..linalg import safe_norm
 from ._compose import least_bound
@@ -73,6 +77,8 @@ class Ensemble(AbstractSystem):
             check_working(f"members[{place}]", member)
             if (own := _signature(member)) != (first := _signature(members[0])):
                 raise ValueError(f"`members[{place}]` has {own}, and `members[0]` {first}.")
+            for own, first in zip(traits(member).names, traits(members[0]).names, strict=True):
+                warn_if_reordered(f"members[{place}]", own, "members[0]", first)
             kinds.setdefault(structure(member), []).append(place)
         self.places = tuple(map(tuple, kinds.values()))
         self.stacks = tuple(stack([members[i] for i in own]) for own in self.places)
@@ -113,7 +119,9 @@ class Ensemble(AbstractSystem):
         series = as_inputs(self, inputs)
         self._require_room(len(series), "pass shorter `inputs`")
         # The members are the lanes, so time stays in one piece.
-        return self._moments(run_outputs(self._all(), Dataset(series), cut=False)[1])
+        mean, deviation = self._moments(run_outputs(self._all(), Dataset(series), cut=False)[1])
+        warn_if_nonfinite(mean)
+        return mean, deviation
 
     def forecast(
         self, history: ArrayLike, steps: int, *, known: ArrayLike | None = None
@@ -131,7 +139,10 @@ class Ensemble(AbstractSystem):
         last, ends = outputs[-1].reshape(self._count(), -1), np.cumsum([0, *members.counts])
         start = tuple((x, last[ends[i] : ends[i + 1]]) for i, x in enumerate(states))
         loops = _Stacked(tuple(map(ClosedLoop, self.stacks)), members.counts)
-        return self._moments(run_loop(loops, start, outputs[-1], Dataset(future)))
+        mean, deviation = self._moments(run_loop(loops, start, outputs[-1], Dataset(future)))
+        check_history(self, past)
+        check_forecast(self, past, mean)
+        return mean, deviation
 
     def _traits(self) -> Traits:
         def check(inputs: Float[np.ndarray, "time inputs"]) -> None:
@@ -143,7 +154,11 @@ class Ensemble(AbstractSystem):
             return jnp.concatenate(gains).max()
 
         parts = [traits(some) for some in self.stacks]
+        moments = parts[0].input_moments
         return Traits(
+            names=parts[0].names,
+            input_moments=moments and (lambda: pick(moments(), 0)),
+            linear=all(part.linear for part in parts),
             stack_shape=max((part.stack_shape[:-1] for part in parts), key=len),
             raw_channels=tuple(sorted({i for part in parts for i in part.raw_channels})),
             check_inputs=check if any(part.check_inputs for part in parts) else None,

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_scalar, is_traced, warn
-from ..core import AbstractSystem, Traits, assemble
+from ..core import AbstractSystem, Traits, assemble, traits
 from ..linalg import AbstractOperator, as_operator
 from ..weights import orthogonal
 from ._esn import ESN, Activation
@@ -108,6 +108,7 @@ class ES2N(AbstractSystem):
             stack_shape=self.proximity.shape,
             settings=("rotation", "proximity"),
             rounding_gain=lambda: 1 / (self.proximity * (2 - self.proximity)),
+            linear=traits(self.network).linear,
             step_lanes=lambda x, u: self.step(x, u),
         )
 

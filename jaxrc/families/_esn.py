@@ -176,6 +176,7 @@ class ESN(AbstractSystem):
             settings=("leak",),
             rounding_gain=lambda: jnp.max(1 / (self.leak * (2 - self.leak))),
             step_lanes=lambda x, u: self.step(x, u),
+            linear=self.activation is jax.nn.identity,
             normal_form=lambda: recast(ESN, self),
         )
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_nonnegative, as_size, as_vector, as_weights
 from .._memory import require_memory
-from ..core import AbstractSystem, Traits, assemble
+from ..core import AbstractSystem, Traits, as_floats, assemble
 from ..linalg import as_uniform, multiply, per_row
 from ._esn import Activation, as_activation
 
@@ -108,6 +108,7 @@ class RandomFeatures(AbstractSystem):
     def _traits(self) -> Traits:
         return Traits(
             stack_shape=self.bias.shape[:-1],
+            linear=self.activation is jax.nn.identity,
             step_lanes=lambda x, u: (x, self._features(u)),
             run_whole=lambda x, inputs, _: (x, self._features(inputs.T).T),
         )
@@ -118,7 +119,7 @@ class RandomFeatures(AbstractSystem):
 
 def as_one_input(system: AbstractSystem, u: Any) -> Float[Array, " inputs"]:
     """`u` as the input of one step, whatever the system's state looks like."""
-    u = jnp.asarray(u)
+    u = as_floats(system, u)
     if u.shape != (system.input_size,):
         raise ValueError(f"`u` has shape {u.shape}, expected ({system.input_size},).")
     return u

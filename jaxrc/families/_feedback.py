@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from .._checks import as_size
+from .._checks import as_size, is_traced, warn
 from .._padding import namespace
 from ..core import (
     AbstractSystem,
@@ -29,8 +29,8 @@ from ..core import (
     system_dtype,
     traits,
 )
-from ._compose import check_part
 from ._features import as_one_input
+from ._parts import check_part
 
 
 class Feedback(AbstractWrapper):
@@ -102,7 +102,8 @@ class Feedback(AbstractWrapper):
         inner = traits(self.system)
         return Traits(
             stack_shape=self.scaling.shift.shape[:-1],
-            settings=("readout",),
+            records=("readout",),
+            linear=inner.linear and (self.readout is None or traits(self.readout).linear),
             raw_channels=tuple(i - self.channels for i in inner.raw_channels),
             check_inputs=inner.check_inputs and check,
             rounding_gain=inner.rounding_gain,
@@ -125,9 +126,13 @@ class Feedback(AbstractWrapper):
         scaling, fed, true = _teacher_signal(data, options.standardize, bound)
         inputs = namespace(fed, data.inputs).concatenate([fed, data.inputs], 1)
         check_inputs(self.system, inputs)
-        system, readout, status = solve(
-            self.system, data._replace(inputs=inputs).only(true), options.key
-        )
+        forced = data._replace(inputs=inputs).only(true)
+        if not is_traced(forced) and 0 < 2 * (kept := forced.used.sum()) < data.used.sum():
+            warn(
+                "With a Feedback, a row needs the targets of the row before it too, which leaves "
+                f"only {kept:,} of the {data.used.sum():,} rows that have targets; fill the gaps."
+            )
+        system, readout, status = self.system._prepare(forced, options, solve)
         closed = assemble(Feedback, system=system, scaling=scaling, readout=readout)
         return FitResult(closed, readout, status)
 

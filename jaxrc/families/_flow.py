@@ -129,7 +129,8 @@ class ContinuousESN(AbstractSystem):
         in_turn = not choices().side_by_side
         return Traits(
             stack_shape=self.tolerance.shape,
-            settings=("time_constant", "tolerance"),
+            settings=("time_constant",),
+            records=("tolerance",),
             raw_channels=(self.input_size - 1,),
             check_inputs=functools.partial(ContinuousESN._check_gaps, self),
             step_lanes=lanes_in_turn if in_turn else None,

@@ -179,6 +179,7 @@ class LinearSystem(AbstractSystem):
             stack_shape=self.D.shape[:-2],
             step_lanes=lambda x, u: self.step(x, u),
             run_whole=functools.partial(LinearSystem._run_blocks, self),
+            linear=True,
             normal_form=lambda: recast(LinearSystem, self),
         )
 

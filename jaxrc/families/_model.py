@@ -27,6 +27,7 @@ from ..core import (
     traits,
 )
 from ..linalg import as_dense, matmul
+from ._esn import ESN
 from ._linear import LinearSystem, assemble_linear
 from ._volterra import VolterraKernel
 
@@ -35,8 +36,8 @@ class Model(AbstractSystem):
     """What `fit` returns: inputs are scaled, drive the reservoir, and its outputs are read out.
 
     The scaling and the readout have no memory, so a model's state is its reservoir's.
-    `status` holds a `Status` code, which is 0 on success. `input_names` and `output_names` are
-    `None` until `with_names` gives them.
+    `status` holds a `Status` code, which is 0 on success. `input_names` and `output_names` come
+    from the frames that it was fitted on, or from `with_names`, and are otherwise `None`.
     """
 
     scaling: Scaling
@@ -49,8 +50,8 @@ class Model(AbstractSystem):
     def with_names(self, inputs: Iterable[str], outputs: Iterable[str]) -> "Model":
         """The same model, with a name for each input and each output channel.
 
-        The names are saved with the model, and kept by `reduce` and `train`. The command line
-        finds a table's columns by them. In Python, channels are always taken in order.
+        The names are saved with the model, and kept by `reduce` and `train`. A frame's or a
+        file's columns are found by them, and so are the inputs that a forecast feeds back to.
         """
         return dataclasses.replace(
             self,
@@ -102,9 +103,16 @@ class Model(AbstractSystem):
             system = self._linear()
             return system and run_whole(system, state, self.scaling.apply(inputs), count)
 
-        inner = traits(self.reservoir)
+        def moments() -> tuple[np.ndarray, np.ndarray]:
+            return np.asarray(self.scaling.shift), np.asarray(self.scaling.scale)
+
+        inner, network = traits(self.reservoir), self.reservoir
+        primed = isinstance(network, ESN) and network.x0 is not None and network.E is None
         return Traits(
             stack_shape=self.scaling.shift.shape[:-1],
+            names=(self.input_names, self.output_names),
+            input_moments=None if primed else moments,
+            linear=inner.linear and traits(self.readout).linear,
             raw_channels=inner.raw_channels,
             check_inputs=inner.check_inputs and check,
             rounding_gain=inner.rounding_gain,

@@ -19,12 +19,13 @@ from ..core import (
     Solve,
     State,
     Traits,
+    has_fit_hook,
+    sizes,
     step_lanes,
     system_dtype,
     traits,
 )
-from ._compose import check_part
-from ._feedback import Feedback
+from ._parts import check_part
 
 
 class Noisy(AbstractWrapper):
@@ -32,7 +33,7 @@ class Noisy(AbstractWrapper):
 
     Before each training step, `fit` adds independent normal noise, drawn from its `key`, to every
     entry of the state, but not to the targets that a `Feedback` is fed. The model that it returns
-    holds `system` alone.
+    holds `system` alone. As a part of a composition, it adds noise to that part's state.
 
     Args:
         system: Any system with a state, including a `Feedback` or a `Parallel`.
@@ -44,7 +45,7 @@ class Noisy(AbstractWrapper):
 
     def __init__(self, system: AbstractSystem, scale: Any) -> None:
         check_part("system", system, "Noisy", prepared=True)
-        inner = system.system if isinstance(system, Feedback) else system
+        inner: Any = getattr(system, "system") if traits(system).with_readout else system  # noqa: B009
         if not inner.state_size:
             held = "is" if inner is system else "is a Feedback around"
             raise ValueError(
@@ -59,16 +60,51 @@ class Noisy(AbstractWrapper):
         return self.system.step(state, u)
 
     def _traits(self) -> Traits:
-        # A normal form would be fitted without the noise.
-        own = dict(stack_shape=self.scale.shape, settings=("scale",), normal_form=None)
-        return traits(self.system)._replace(with_readout=None, **own)
+        def noise() -> Float[Array, " states"]:
+            own = jnp.full(sizes(self).states, self.scale)
+            return own if inner.noise is None else jnp.hypot(own, inner.noise())
+
+        inner = traits(self.system)
+        plain = inner.noise is not None or not has_fit_hook(self.system)
+        return inner._replace(
+            stack_shape=self.scale.shape,
+            settings=(),
+            records=("scale",),
+            prepares=True,
+            noise=noise if plain else None,
+            with_readout=None,
+            # A normal form would be fitted without the noise.
+            normal_form=None,
+        )
 
     def _prepare(self, data: Dataset, options: FitOptions, solve: Solve) -> FitResult:
-        def solve_with_noise(system: AbstractSystem, data: Dataset, key: PRNGKeyArray) -> FitResult:
-            seeded = data._replace(inputs=_with_seeds(data.inputs, key))
-            return solve(_StateNoise(system, self.scale), seeded, key)._replace(reservoir=system)
+        return self.system._prepare(data, options, solve_with_noise(solve, self.scale))
 
-        return self.system._prepare(data, options, solve_with_noise)
+
+def solve_with_noise(solve: Solve, scale: Float[Array, ""] | None = None) -> Solve:
+    """`solve` with state noise: of one deviation, or else that of the system's `Noisy` parts."""
+
+    def noisy(system: AbstractSystem, data: Dataset, key: PRNGKeyArray) -> FitResult:
+        seeded = data._replace(inputs=_with_seeds(data.inputs, key))
+        deviation = _noise_of(system) if scale is None else scale
+        system = without_noise(system) if scale is None else system
+        return solve(_StateNoise(system, deviation), seeded, key)._replace(reservoir=system)
+
+    return noisy
+
+
+def without_noise(system: Any) -> Any:
+    """`system`, in which each `Noisy` has given way to the system that it holds."""
+
+    def bare(part: Any) -> Any:
+        return without_noise(part.system) if isinstance(part, Noisy) else part
+
+    return jax.tree.map(bare, system, is_leaf=lambda part: isinstance(part, Noisy))
+
+
+@program
+def _noise_of(system: Any) -> Float[Array, " states"]:
+    return traits(system).noise().astype(system_dtype(system))  # pyright: ignore[reportOptionalCall]
 
 
 class _StateNoise(AbstractWrapper):
@@ -78,7 +114,7 @@ class _StateNoise(AbstractWrapper):
     """
 
     system: AbstractSystem
-    scale: Float[Array, ""]
+    scale: Float[Array, "*states"]
 
     @property
     def input_size(self) -> int:
@@ -91,7 +127,7 @@ class _StateNoise(AbstractWrapper):
         def lanes(state: State, u: Array) -> tuple[State, Array]:
             return step_lanes(self.system, jax.vmap(self._perturb, -1, -1)(state, u[-2:]), u[:-2])
 
-        return super()._traits()._replace(step_lanes=lanes)
+        return super()._traits()._replace(step_lanes=lanes, linear=False)
 
     def _perturb(self, state: State, seed: Float[Array, " 2"]) -> State:
         flat, unravel = ravel_pytree(state)

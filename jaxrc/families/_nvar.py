@@ -85,6 +85,7 @@ class NVAR(AbstractSystem):
         return Traits(
             stack_shape=line.stack_shape,
             copied_channels=line.copied_channels,
+            linear=self.degrees == (1,),
             step_lanes=lambda x, u: self.step(x, u),
             run_whole=functools.partial(NVAR._gather_rows, self),
             contraction=line.contraction,

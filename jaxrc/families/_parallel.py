@@ -35,8 +35,9 @@ from ..core import (
     structure,
     traits,
 )
-from ._compose import check_part
 from ._features import as_one_input
+from ._noisy import without_noise
+from ._parts import check_part
 
 
 class Parallel(AbstractSystem):
@@ -166,20 +167,22 @@ class Parallel(AbstractSystem):
             # The groups are so many more series.
             joined = (a.reshape(self.groups * rows, -1) for a in (inputs, targets))
             repeated = (namespace(a).tile(a, self.groups) for a in (data.weight, data.positions))
-            _, readout, status = solve(self.local, Dataset(*joined, *repeated), options.key)
+            _, readout, status = self.local._prepare(Dataset(*joined, *repeated), options, solve)
         else:
 
             def one(group: Any) -> tuple[AbstractSystem, Int[Array, ""]]:
                 u, y = (namespace(a, group).asarray(a)[group] for a in (inputs, targets))
-                key = jax.random.fold_in(options.key, group)
-                return solve(self._pick(group), data._replace(inputs=u, targets=y), key)[1:]
+                own = options._replace(key=jax.random.fold_in(options.key, group))
+                rows = data._replace(inputs=u, targets=y)
+                return self._pick(group)._prepare(rows, own, solve)[1:]
 
             readout, status = _in_turn(one, self.groups, not is_direct())
             failed = has_failed(status)
             status = jnp.where(failed.any(), status[failed.argmax()], status.max())
         fields = dict(local=readout, overlap=0, stacked=not self.shared)
         sizes = dict(input_size=self.output_size, output_size=outputs)
-        return FitResult(self, assemble(Parallel, **vars(self) | fields | sizes), status)
+        readouts = assemble(Parallel, **vars(self) | fields | sizes)
+        return FitResult(without_noise(self), readouts, status)
 
     def _traits(self) -> Traits:
         def largest_gain() -> Float[Array, ""]:
@@ -188,6 +191,7 @@ class Parallel(AbstractSystem):
         inner = traits(self.local)
         return Traits(
             stack_shape=inner.stack_shape[:-1] if self.stacked else inner.stack_shape,
+            linear=inner.linear,
             groups=Groups(self.groups, self.shared),
             check_inputs=inner.check_inputs and functools.partial(Parallel._check_windows, self),
             rounding_gain=largest_gain if self.stacked else inner.rounding_gain,

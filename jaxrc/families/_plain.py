@@ -33,6 +33,7 @@ class Identity(AbstractSystem):
     def _traits(self) -> Traits:
         return Traits(
             copied_channels=lambda: {i: i for i in range(self.input_size)},
+            linear=True,
             step_lanes=lambda x, u: (x, u),
             run_whole=lambda x, inputs, _: (x, inputs),
         )

@@ -5,7 +5,7 @@
 from a state of zero, unless a simulation is given another.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -22,7 +22,7 @@ from ..families import (
     Reads,
     as_reads,
     check_fitted,
-    exact_form,
+    linear_form,
 )
 from ._foreign import choose_dtype, class_path
 
@@ -95,8 +95,8 @@ def to_control(system: Any, *, dt: Any = True, constant_input: bool = False) -> 
     """The discrete `control.StateSpace` with the same outputs. It needs the `control` extra.
 
     Args:
-        system: A `LinearSystem`, a `DelayLine`, a `DiagonalReservoir`, or a model fitted on one
-            with a linear readout, which is exported in the user's units.
+        system: Any linear one, such as a `LinearSystem`, a `DelayLine` or a composition of such. A
+            model fitted on one with a linear readout is exported in the user's units.
         dt: The time between samples; `True` leaves it open.
         constant_input: Add a last input, to be held at 1, which carries any bias, offset and
             initial state. The exported state is then the system's less its initial one. Without
@@ -181,17 +181,16 @@ def _widened(leaf: Any) -> Any:
 
 def _as_linear(system: Any) -> LinearSystem:
     """The whole of `system` as one `LinearSystem`, with its constants."""
-    form, fitted = exact_form(system), isinstance(system, Model)
+    form: Any = linear_form(system)
     if not is_exact(form, (LinearSystem,)):
         held = type(system).__name__
-        if fitted:
+        if isinstance(system, Model):
             held += f" of {type(system.reservoir).__name__} and {type(system.readout).__name__}"
         raise TypeError(
-            f"`system` is a {held}, expected a LinearSystem, a DelayLine, a DiagonalReservoir, or "
-            "a model fitted on one with a linear readout. `balanced_truncation` reduces these to "
-            "one that can be exported."
+            f"`system` is a {held}, expected a LinearSystem, or any system or fitted model whose "
+            "parts are all linear."
         )
-    return form._unscaled() if fitted else form
+    return cast(LinearSystem, form._unscaled() if type(form) is Model else form)
 
 
 def _as_dt(dt: Any) -> bool | float:

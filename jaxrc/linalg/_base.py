@@ -10,10 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._checks import as_dtype, as_weights
+from .._copying import Module
 from .._memory import require_memory
+from .._padding import to_device
 
 
-class AbstractOperator(eqx.Module):
+class AbstractOperator(Module):
     """A matrix that knows its structure. It multiplies, transposes and densifies."""
 
     @property
@@ -127,5 +129,7 @@ def as_entries(name: str, value: Any) -> Float[Array, "..."]:
 
 
 def as_floating(name: str, value: Any) -> Float[Array, "..."]:
-    """`as_entries`, but a floating array is not read: every step wraps its matrices anew."""
-    return value if eqx.is_inexact_array(value) else as_entries(name, value)
+    """`as_entries`, but a floating array keeps its precision, and one of JAX's is not read."""
+    if not eqx.is_inexact_array(value):
+        return as_entries(name, value)
+    return value if isinstance(value, jax.Array) else to_device(np.array(value))

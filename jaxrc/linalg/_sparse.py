@@ -13,6 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, Integer
 
 from .._checks import as_real, as_size, is_traced
+from .._padding import to_device
 from .._platform import platform
 from ._base import AbstractOperator, as_floating, check_operand, per_row, require_dense
 from ._dense import FUSED_COLUMNS
@@ -25,7 +26,10 @@ def _as_indices(indices: Any) -> Any:
     indices = as_real("indices", indices)
     if not jnp.issubdtype(indices.dtype, jnp.integer):
         raise TypeError(f"`indices` must hold integers, but holds {indices.dtype}.")
-    return indices
+    # An index that JAX's integers cannot hold must stay out of range.
+    most = np.iinfo(np.int32).max
+    wide = isinstance(indices, np.ndarray)
+    return to_device(indices.astype(np.int64).clip(-1, most), np.int32) if wide else indices
 
 
 class FixedDegree(AbstractOperator):

@@ -3,9 +3,9 @@
 from ._base import AbstractEstimator, as_estimator
 from ._constrained import ConstrainedLeastSquares
 from ._cv import RidgeCV
-from ._held import Held
+from ._held import Held, is_wide, wide_numbers
 from ._kernel import KernelRidge, RidgeBySVD
-from ._loss import Loss, as_loss, has_diverged, row_losses, suits, warn_if_blunt
+from ._loss import Loss, as_loss, at_scale, has_diverged, row_losses, suits, warn_if_blunt
 from ._online import LMS, RLS
 from ._optax import OptaxReadout, as_optimizer, descend
 from ._path import RegularizationPath, at_value, path_parameter

@@ -4,16 +4,16 @@ import abc
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._checks import USE_FLOAT64
+from .._copying import Module
 from .._memory import require_memory
 from .._text import record
 
 
-class AbstractEstimator(eqx.Module):
+class AbstractEstimator(Module):
     """Fits a readout from rows that arrive in chunks."""
 
     ordered: ClassVar[bool] = False
@@ -28,6 +28,7 @@ class AbstractEstimator(eqx.Module):
     )
     """What to tell a user whose solve has failed."""
 
+    _holds_weights: ClassVar[bool] = False
     __repr__ = record
 
     @abc.abstractmethod
@@ -70,7 +71,11 @@ class AbstractEstimator(eqx.Module):
         return None
 
     def plan(
-        self, features: int, weight: Float[Array, " rows"], stream: Callable[[Any], Any]
+        self,
+        features: int,
+        weight: Float[Array, " rows"],
+        stream: Callable[[Any], Any],
+        outputs: int = 1,
     ) -> "AbstractEstimator":
         """The estimator that does the work, once the problem is known.
 

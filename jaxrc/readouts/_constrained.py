@@ -14,7 +14,7 @@ from .._status import Status
 from ..core import LinearReadout
 from ..linalg import matmul, safe_norm
 from ._base import AbstractEstimator
-from ._held import AbstractHoldingEstimator, Held
+from ._held import AbstractHoldingEstimator, Held, is_wide, wide_numbers
 from ._qr import add_rows, join_factors
 from ._rows import Origin, is_precision_limited
 from ._spectral import shrink
@@ -63,13 +63,20 @@ class ConstrainedLeastSquares(AbstractEstimator):
         return _solve(x, y, self.radius, count, rounding)
 
     def plan(
-        self, features: int, weight: Float[Array, " rows"], stream: Callable[[Any], Any]
+        self,
+        features: int,
+        weight: Float[Array, " rows"],
+        stream: Callable[[Any], Any],
+        outputs: int = 1,
     ) -> AbstractEstimator:
-        return _FromRows(self.radius) if len(weight) < features else self
+        held = len(weight) < features or is_wide(features, outputs)
+        return _FromRows(self.radius) if held else self
 
     def check(self, features: int, outputs: int, rows: int, dtype: np.dtype) -> None:
+        numbers = 12 * (features + outputs) * min(rows, features + outputs)
+        numbers = wide_numbers(features, outputs, rows) if is_wide(features, outputs) else numbers
         require_memory(
-            12 * (features + outputs) * min(rows, features + outputs) * dtype.itemsize,
+            numbers * dtype.itemsize,
             f"A constrained readout from {rows:,} rows of {features:,} features in {dtype}",
             "lower the reservoir's `size`",
         )

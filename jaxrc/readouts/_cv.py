@@ -14,6 +14,7 @@ from .._memory import require_memory
 from ..core import LinearReadout
 from ..linalg import matmul
 from ._base import AbstractEstimator
+from ._held import AbstractHoldingEstimator, Held, is_wide
 from ._qr import add_rows, heavier_first, join_factors, solve_factor, split_factor
 from ._rows import Origin, find_origin, fold_rows, sample_rows
 from ._spectral import Spectrum
@@ -56,8 +57,14 @@ class RidgeCV(AbstractEstimator):
         self.folds, self._ends = as_size("folds", folds, 2), None
 
     def plan(
-        self, features: int, weight: Float[Array, " rows"], stream: Callable[[Any], Any]
-    ) -> "RidgeCV":
+        self,
+        features: int,
+        weight: Float[Array, " rows"],
+        stream: Callable[[Any], Any],
+        outputs: int = 1,
+    ) -> AbstractEstimator:
+        if is_wide(features, outputs):
+            return _FromRows(self.penalties, self.folds)
         ends = _block_ends(weight, self.folds)
         return eqx.tree_at(lambda cv: cv._ends, self, ends, is_leaf=lambda x: x is None)
 
@@ -105,20 +112,43 @@ class RidgeCV(AbstractEstimator):
 
     def finish(self, carry: _Carry, rounding: Any = 1.0) -> tuple[LinearReadout, Int[Array, ""]]:
         origin, r_factors = carry
-        penalties = self.penalties.astype(r_factors.dtype)
-        errors = _held_out_errors(*lax.stop_gradient((r_factors, penalties)), len(origin.x))
-        best = penalties[jnp.argmin(jnp.where(jnp.isnan(errors), jnp.inf, errors))]
-        best = jnp.where(jnp.isnan(penalties).any(), jnp.nan, best)
+        best = _best_penalty(r_factors, self.penalties, len(origin.x))
         return solve_factor(origin, lax.collapse(r_factors, 0, 2), best, rounding)
 
     def check(self, features: int, outputs: int, rows: int, dtype: np.dtype) -> None:
         if rows < self.folds:
             raise ValueError(f"`folds` is {self.folds}, but there are only {rows} rows.")
+        height = rows if is_wide(features, outputs) else features + outputs
         require_memory(
-            (8 + 5 * self.folds) * (features + outputs) ** 2 * dtype.itemsize,
+            (8 + 5 * self.folds) * height * (features + outputs) * dtype.itemsize,
             f"Cross-validation in {self.folds} blocks of {features:,} features in {dtype}",
             "lower `folds` or the reservoir's `size`",
         )
+
+
+class _FromRows(AbstractHoldingEstimator):
+    """The same for many outputs. Each block's own rows stand in the place of their R factor."""
+
+    penalties: Float[Array, " penalties"]
+    folds: int
+    ordered: ClassVar[bool] = True
+
+    def solve(
+        self, rows: Held, rounding: Any, key: PRNGKeyArray
+    ) -> tuple[LinearReadout, Int[Array, ""]]:
+        origin, ends = lax.stop_gradient(rows.origin()), _block_ends(rows.weight, self.folds)
+        table = jnp.concatenate(origin.centre(*rows)).T
+        block = jnp.sum(jnp.arange(len(table))[None] >= ends[:, None], 0)
+        own = block[None, :, None] == jnp.arange(self.folds)[:, None, None]
+        best = _best_penalty(jnp.where(own, table[None], 0), self.penalties, len(origin.x))
+        return solve_factor(origin, table, best, rounding)
+
+
+def _best_penalty(r_factors: Array, penalties: Array, features: int) -> Float[Array, ""]:
+    penalties = penalties.astype(r_factors.dtype)
+    errors = _held_out_errors(*lax.stop_gradient((r_factors, penalties)), features)
+    best = penalties[jnp.argmin(jnp.where(jnp.isnan(errors), jnp.inf, errors))]
+    return jnp.where(jnp.isnan(penalties).any(), jnp.nan, best)
 
 
 def _valid(penalties: Any) -> Any:
@@ -142,7 +172,11 @@ def _held_out_errors(
     def errors(fold: Array) -> Array:
         others = lax.collapse(r_factors[(fold + 1 + jnp.arange(folds - 1)) % folds], 0, 2)
         # Below its first row, the triangular factor is that of the centred columns.
-        r_factor, own = jnp.linalg.qr(others, mode="r"), r_factors[fold]
+        if is_wide(features, others.shape[1] - 1 - features):
+            r_factor = matmul(jnp.linalg.qr(others[:, : 1 + features])[0].T, others)
+        else:
+            r_factor = jnp.linalg.qr(others, mode="r")
+        own = r_factors[fold]
         means = r_factor[0, 1:] / r_factor[0, 0]
         x, y = jnp.split(own[:, 1:] - jnp.outer(own[:, 0], means), [features], axis=1)
         spectrum = Spectrum.of(r_factor[1 : 1 + features, 1 : 1 + features])

@@ -14,6 +14,19 @@ from ._base import AbstractEstimator
 from ._rows import Origin
 
 
+def is_wide(features: int, outputs: int) -> bool:
+    """Whether to hold the rows, which then take less room than the targets do.
+
+    Sums over the rows hold the product of every output with every other.
+    """
+    return outputs > max(features, 1024)
+
+
+def wide_numbers(features: int, outputs: int, rows: int) -> int:
+    """How many numbers such a fit holds."""
+    return 4 * rows * (features + outputs) + 4 * features * outputs
+
+
 class Held(NamedTuple):
     """All rows, transposed. Those of weight zero may hold anything."""
 

@@ -33,6 +33,8 @@ class Problem(NamedTuple):
     losses: Callable[[Float[Array, "outputs rows"]], Float[Array, " rows"]]
     penalty: Callable[[Array], Array]
     weight: Float[Array, " rows"]
+    separable: bool
+    """Whether each output's loss is known to depend on no other output."""
 
     def gradients(self, predictions: Array) -> Float[Array, "outputs rows"]:
         return jax.grad(lambda p: self.losses(p).sum())(predictions)
@@ -61,10 +63,7 @@ class Problem(NamedTuple):
         penalty_hessian = jax.linearize(jax.grad(self.penalty_value), point)[1]
         ridge = jnp.full(len(design), 2 * self.ridge(point)).at[0].set(0)
 
-        def factor(unit: Float[Array, " outputs"]) -> Array:
-            curvature = matmul(
-                unit, curvature_of(jnp.broadcast_to(unit[:, None], predictions.shape))
-            )
+        def factor(curvature: Float[Array, " rows"]) -> Array:
             block = matmul(design * (jnp.maximum(curvature, 0) + extra)[None], design.T)
             rounding = len(design) * info.eps * jnp.diagonal(block) + info.tiny**0.5
             return jnp.linalg.cholesky(block + jnp.diag(jnp.maximum(ridge, 0) + rounding))
@@ -75,7 +74,13 @@ class Problem(NamedTuple):
                 direction
             )
 
-        factors = lax.map(factor, jnp.eye(len(point), dtype=point.dtype))
+        def own_curvature(output: Array) -> Float[Array, " rows"]:
+            return curvature_of(jnp.zeros_like(predictions).at[output].set(1))[output]
+
+        if self.separable:
+            factors = lax.map(factor, curvature_of(jnp.ones_like(predictions)))
+        else:
+            factors = lax.map(lambda output: factor(own_curvature(output)), jnp.arange(len(point)))
 
         def divide(a: Point, trans: int) -> Point:
             return linalg.solve_triangular(factors, a[..., None], trans, lower=True)[..., 0]

@@ -15,6 +15,7 @@ from .._checks import (
     USE_FLOAT64,
     as_dtype,
     as_positive,
+    as_real,
     as_scalar,
     as_size,
     check_values,
@@ -53,7 +54,8 @@ class AbstractOnlineEstimator(AbstractEstimator, Generic[State]):
     ) -> tuple[State, Float[Array, " outputs"]]:
         """Predict `y` from `x`, then learn from both. A `y` that holds NaN is not learnt from."""
         readout = self.readout(state)
-        x, y = (jnp.asarray(a, readout.weights.dtype) for a in (x, y))
+        dtype = readout.weights.dtype
+        x, y = (jnp.array(as_real(name, a), dtype) for name, a in (("x", x), ("y", y)))
         if (*x.shape, *y.shape) != readout.weights.shape or x.ndim != 1:
             raise ValueError(
                 f"`x` has shape {x.shape} and `y` {y.shape}, expected ({readout.input_size},) and "

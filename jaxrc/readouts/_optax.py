@@ -22,7 +22,7 @@ from ..core import (
 )
 from ..linalg import matmul
 from ._held import AbstractHoldingEstimator, Held
-from ._loss import Loss, as_loss, has_diverged, row_losses, suits
+from ._loss import Loss, as_loss, at_scale, has_diverged, row_losses, suits
 
 
 class OptaxReadout(AbstractHoldingEstimator):
@@ -74,6 +74,7 @@ class OptaxReadout(AbstractHoldingEstimator):
         self, rows: Held, rounding: Any, key: PRNGKeyArray
     ) -> tuple[AbstractSystem, Int[Array, ""]]:
         mean, (x, y, weight) = rows.origin().x, rows.filled()
+        loss = at_scale(self.loss, y.T, weight > 0)
         if self.module is None:
             x = x - mean[:, None]
             start, fixed = (jnp.zeros((len(y), len(x)), x.dtype), jnp.zeros_like(y[:, 0])), None
@@ -87,7 +88,7 @@ class OptaxReadout(AbstractHoldingEstimator):
             else:
                 readout = ModuleReadout(eqx.combine(parameters, fixed), len(x), len(y))
                 predictions = step_lanes(readout, (), x)[1]
-            return jnp.sum(weight * row_losses(self.loss, predictions, y)) / weight.sum()
+            return jnp.sum(weight * row_losses(loss, predictions, y)) / weight.sum()
 
         by_row, reached = x.T, jnp.cumsum(weight)
 
@@ -101,7 +102,7 @@ class OptaxReadout(AbstractHoldingEstimator):
         carry = (start, self.optimizer.init(start))
         (end, _), _ = lax.scan(step, carry, jnp.arange(self.steps, dtype=jnp.int32))
         first, last = (mean_loss(parameters, x, y, weight) for parameters in (start, end))
-        silent = jnp.sum(weight * row_losses(self.loss, jnp.zeros_like(y), y)) / weight.sum()
+        silent = jnp.sum(weight * row_losses(loss, jnp.zeros_like(y), y)) / weight.sum()
         sound = jnp.isfinite(last) & ~has_diverged(jnp.fmax(first, silent), last)
         status = jnp.where(sound, jnp.int32(Status.SUCCESS), Status.SOLVE_FAILED)
         status = jnp.where(suits(self.loss, y), status, Status.INVALID_LABELS)

@@ -58,9 +58,13 @@ class RegularizationPath(AbstractEstimator):
         self.estimator.check(features, outputs, rows, dtype)
 
     def plan(
-        self, features: int, weight: Float[Array, " rows"], stream: Callable[[Any], Any]
+        self,
+        features: int,
+        weight: Float[Array, " rows"],
+        stream: Callable[[Any], Any],
+        outputs: int = 1,
     ) -> "RegularizationPath":
-        planned = self.estimator.plan(features, weight, stream)
+        planned = self.estimator.plan(features, weight, stream, outputs)
         return dataclasses.replace(self, estimator=self._with_shared_solve(planned))
 
     def _with_shared_solve(self, estimator: AbstractEstimator) -> AbstractEstimator:

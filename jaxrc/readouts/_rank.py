@@ -67,7 +67,14 @@ class WithinSpan(AbstractEstimator):
 
     basis: Float[Array, "features rank"]
     inner: AbstractEstimator
-    merges: ClassVar[bool] = True
+
+    @property
+    def merges(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.inner.merges
+
+    @property
+    def holds_rows(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.inner.holds_rows
 
     def init(
         self, features: int, outputs: int, *, dtype: np.dtype, key: PRNGKeyArray

@@ -13,7 +13,7 @@ from .._status import Status
 from ..core import LinearReadout
 from ..linalg import matmul
 from ._held import AbstractHoldingEstimator, Held
-from ._loss import Loss, as_loss, row_losses, suits
+from ._loss import Loss, as_loss, at_scale, is_separable, row_losses, suits
 from ._newton import Problem, minimise
 from ._rows import is_precision_limited
 from ._spectral import Spectrum
@@ -54,9 +54,9 @@ class Representer(AbstractHoldingEstimator):
         origin, (x, y, weight) = lax.stop_gradient(rows.origin()), rows.filled()
         x = jnp.where(weight[None] > 0, x - origin.x[:, None], 0)
         design = jnp.concatenate([jnp.ones_like(x[:1]), x])
-        whole = Problem(
-            design, lambda p: weight * row_losses(self.loss, p, y), self._penalty_value, weight
-        )
+        loss = at_scale(self.loss, y.T, weight > 0)
+        losses = lambda p: weight * row_losses(loss, p, y)  # noqa: E731
+        whole = Problem(design, losses, self._penalty_value, weight, is_separable(loss))
 
         left, values, right, _ = Spectrum.of(lax.stop_gradient(x).T)
         spanned = whole._replace(design=jnp.concatenate([jnp.ones_like(x[:1]), values * left.T]))
@@ -95,9 +95,9 @@ class Representer(AbstractHoldingEstimator):
 
         count, unit = weight.sum(), weights / origin.y_scale[None]
         residual = (matmul(point, design) - y) / origin.y_scale[:, None]
-        loss = matmul(residual**2, weight) + ridge * jnp.sum(unit**2, 0)
+        error = matmul(residual**2, weight) + ridge * jnp.sum(unit**2, 0)
         squared_norms = rounding * (matmul(x**2, weight) + count * origin.x**2)
-        limited = is_precision_limited(origin, unit, squared_norms, ridge, loss, count)
+        limited = is_precision_limited(origin, unit, squared_norms, ridge, error, count)
         status = jnp.where(limited, Status.LOW_PRECISION, jnp.int32(Status.SUCCESS))
         solved = (settled > 0) & (ridge >= 0) & jnp.isfinite(point).all()
         status = jnp.where(solved, status, Status.SOLVE_FAILED)

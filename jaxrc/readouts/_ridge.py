@@ -23,11 +23,12 @@ from .._checks import as_dtype, as_nonnegative, as_size
 from .._memory import require_memory
 from .._padding import pad_rows, padded_size
 from .._status import Status
-from ..core import LinearReadout
+from ..core import LinearReadout, assemble
 from ..linalg import matmul
 from ._base import AbstractEstimator
 from ._gram import Gram, add_gram, assemble_gram, panels, strong_directions, zero_gram
-from ._kernel import KernelRidge
+from ._held import is_wide, wide_numbers
+from ._kernel import KernelRidge, RidgeBySVD
 from ._qr import RidgeByQR, heavier_first
 from ._rank import Sketch, WithinSpan
 from ._rows import (
@@ -172,20 +173,31 @@ class Ridge(AbstractEstimator):
         return RidgeByQR(self.penalty)
 
     def plan(
-        self, features: int, weight: Float[Array, " rows"], stream: Callable[[Any], Any]
+        self,
+        features: int,
+        weight: Float[Array, " rows"],
+        stream: Callable[[Any], Any],
+        outputs: int = 1,
     ) -> AbstractEstimator:
         if self.rank is not None and self.rank < min(features, len(weight)):
             used = pad_rows(weight > 0, padded_size(len(weight), 8192))
-            return WithinSpan(stream(Sketch(self.rank, used.cumsum(dtype=np.int32)))[0], self)
+            inner = self._dual(RidgeBySVD) if is_wide(self.rank, outputs) else self
+            return WithinSpan(stream(Sketch(self.rank, used.cumsum(dtype=np.int32)))[0], inner)
         if len(weight) < features:
-            return eqx.tree_at(lambda dual: dual.penalty, KernelRidge(), self.penalty)
-        return self
+            return self._dual(KernelRidge)
+        return self._dual(RidgeBySVD) if is_wide(features, outputs) else self
+
+    def _dual(self, kind: Any) -> AbstractEstimator:
+        return assemble(kind, penalty=self.penalty)
 
     def check(self, features: int, outputs: int, rows: int, dtype: np.dtype) -> None:
         if self.rank is not None and self.rank < min(features, rows):
             numbers = features * (5 * self.rank + 2 * outputs) + 8 * self.rank**2
+            numbers += is_wide(self.rank, outputs) * wide_numbers(features, outputs, rows)
         elif rows < features:
             numbers = 2 * rows * features + 6 * rows**2
+        elif is_wide(features, outputs):
+            numbers = wide_numbers(features, outputs, rows)
         else:
             numbers = 6 * (1.1 * features + outputs) ** 2
         require_memory(

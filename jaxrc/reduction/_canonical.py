@@ -22,7 +22,7 @@ from ..analysis import (
     powers_vanish,
 )
 from ..core import AbstractSystem
-from ..families import LinearSystem, Model, exact_form
+from ..families import LinearSystem, Model, linear_form
 from ._restrict import restrict, restricted_transition
 from ._result import Coordinates, Reduction
 from ._subspaces import balanced_subspaces
@@ -68,7 +68,7 @@ def canonicalize(system: AbstractSystem, *, tolerance: ArrayLike | None = None) 
     require_host("canonicalize", "`balanced_truncation`", system, tolerance, jnp.zeros(1))
     if tolerance is not None:
         as_scalar("tolerance", tolerance, "float32", lambda x: (x >= 0) & (x < 1), "in [0, 1)")
-    view = as_balanceable(system := exact_form(system))
+    view = as_balanceable(system := linear_form(system))
     own = factorize(view)
     factors = evenly(view, own) if tolerance is None else own
     balanced = Balanced(system, view, *_balance(factors, len(factors.reach)))
@@ -113,7 +113,7 @@ def balanced_truncation(system: AbstractSystem, order: int) -> Reduction:
         >>> bool(jaxrc.peak_norm(system - reduction.model) <= 1.001 * reduction.bound < 0.05)
         True
     """
-    system = exact_form(system)
+    system = linear_form(system)
     view, order = as_balanceable(system, affine=False), as_size("order", order, 0)
     if order > view.A.shape[0]:
         raise ValueError(f"`order` is {order}, but `system` has only {view.A.shape[0]} states.")
@@ -126,7 +126,7 @@ def balanced_truncation(system: AbstractSystem, order: int) -> Reduction:
 
 def balance_fully(system: AbstractSystem, name: str = "system") -> Balanced:
     """Every balanced direction that the factors hold."""
-    view = as_balanceable(system := exact_form(system), name)
+    view = as_balanceable(system := linear_form(system), name)
     factors = factorize(view, name)
     return Balanced(system, view, *_balance(factors, len(factors.reach)))
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from .._checks import shape_series
+from .._frames import Schema
 from ..core import (
     ORIGINS,
     AbstractSystem,
@@ -15,9 +16,12 @@ from ..core import (
     as_unlabelled,
     check_inputs,
     check_one_step,
+    fed_first,
     is_pair,
+    loop_order,
     rows_ahead,
     run_outputs,
+    schema_of,
     spread_origins,
     system_dtype,
 )
@@ -49,7 +53,8 @@ def split_data(
     horizon: int | None,
 ) -> ReductionData:
     """Check the data, and divide its rows."""
-    read = functools.partial(_read, model, washout, horizon is not None)
+    schema = schema_of(model).filled(inputs, targets)
+    read = functools.partial(_read, model, schema, washout, horizon is not None)
     data = read(inputs, targets)
     if is_pair(validation) and (validation[1] is None) != (targets is None):
         raise ValueError(
@@ -74,8 +79,9 @@ def split_data(
     if horizon is not None:
         allowed = held & (late.positions >= washout)
         _check_horizon(late, allowed, horizon)
+        ordered = fed_first(data.inputs, loop_order(model))
         check = functools.partial(
-            check_one_step, inputs=data.inputs, rows=training, position=data.position
+            check_one_step, inputs=ordered, rows=training, position=data.position
         )
         check("`targets`", data.targets)
         check("The outputs of `model`", run_outputs(model, data, cut=False)[1])
@@ -96,9 +102,11 @@ def split_data(
     )
 
 
-def _read(model: AbstractSystem, washout: int, closed: bool, inputs: Any, targets: Any) -> Dataset:
+def _read(
+    model: AbstractSystem, schema: Schema, washout: int, closed: bool, inputs: Any, targets: Any
+) -> Dataset:
     """Without targets, the model's outputs stand in, or for a `closed` loop the next inputs."""
-    layout = model.input_size, washout, system_dtype(model)
+    layout = model.input_size, washout, system_dtype(model), schema
     if targets is not None:
         data = as_dataset(inputs, targets, *layout)
         shape_series("targets", data.targets, model.output_size)
@@ -108,7 +116,8 @@ def _read(model: AbstractSystem, washout: int, closed: bool, inputs: Any, target
     check_inputs(model, data.inputs)
     if closed:
         continues = np.roll(data.positions, -1) > 0
-        following = np.roll(data.inputs[:, : model.output_size], -1, axis=0)
+        fed = fed_first(data.inputs, loop_order(model))[:, : model.output_size]
+        following = np.roll(fed, -1, axis=0)
         following[~continues] = np.nan
         return data._replace(targets=following).only(continues)
     outputs = run_outputs(model, data, cut=False)[1]

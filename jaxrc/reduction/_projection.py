@@ -15,6 +15,8 @@ from ..core import (
     Dataset,
     as_unlabelled,
     check_inputs,
+    check_solvable,
+    schema_of,
     system_dtype,
 )
 from ..families import Model, ProjectedSystem, check_working
@@ -58,8 +60,9 @@ def balanced_projection(
         (4, (300, 20))
     """
     check_working("model", model)
+    check_solvable("model", model)
     dtype, washout = system_dtype(model), as_size("washout", washout, 0)
-    data = as_unlabelled("inputs", inputs, model.input_size, washout, dtype)
+    data = as_unlabelled("inputs", inputs, model.input_size, washout, dtype, schema_of(model))
     check_inputs(model, data.inputs)
     states = as_part("states", states, model.state_size)
     require_room(len(data.inputs), model.state_size, dtype.itemsize)

@@ -18,9 +18,11 @@ from ..core import (
     as_built_in,
     as_scaling,
     check_closable,
+    check_solvable,
     system_dtype,
 )
-from ..families import ESN, Model, check_working, exact_form
+from ..families import ESN, Model, check_working, exact_form, linear_form
+from ..linalg import DENSE_SIZE
 from ..readouts import AbstractEstimator, Ridge
 from ..training import report
 from ._balance import require_room
@@ -97,6 +99,7 @@ def reduce(
         (True, True)
     """
     check_working("model", model)
+    check_solvable("model", model)
     settings = tolerance, states, neurons, horizon, readout, key
     require_host("reduce", "`balanced_projection`", model, inputs, targets, validation, settings)
     as_nonnegative("tolerance", tolerance, "float32")
@@ -112,6 +115,10 @@ def reduce(
     original, form = model, exact_form(model)
     if (network := _as_network(reservoir_of(form))) is not None:
         form = _with_readout(network) if network is form else form
+    elif model.state_size <= DENSE_SIZE:
+        # A model stays one, so that its readout can be fitted again.
+        dense = linear_form(form)
+        form = dense if isinstance(dense, Model) == isinstance(form, Model) else form
     if states is not None:
         states = as_part("states", states, model.state_size)
     if neurons is not None:
@@ -180,7 +187,7 @@ def reduce(
             f"With {choice.size} {goal.describe(choice.error)}, beyond {goal.limit}. "
             "Raise the sizes, or leave them None to search."
         )
-    code, maps = jnp.int32(status), choice.coordinates
+    code, maps = jnp.int32(status), choice.coordinates._replace(like=original.init_state())
     return Reduction(reduced, code, values, bound=choice.bound, _coordinates=maps, **measures)
 
 

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._checks import as_real
+from .._copying import Module
 from .._padding import namespace, to_device
 from .._text import outline, status_name
 from ..core import AbstractSystem, State
@@ -59,7 +60,7 @@ class Choice(NamedTuple):
     bound: Float[Array, ""] | None = None
 
 
-class Reduction(eqx.Module):
+class Reduction(Module):
     """A reduced system, with what is known about it. What does not apply is `None`.
 
     Attributes:

@@ -22,6 +22,7 @@ from ..core import (
     Traits,
     as_scaling,
     deviation,
+    loop_order,
     rounding_gain,
     run_outputs,
 )
@@ -87,7 +88,8 @@ class Validator(NamedTuple):
                 return _DIVERGED, None, status
         if self.horizon is not None:
             model = self._assemble(reservoir, readout)
-            evaluation = Evaluation.of(data.validation, valid_time, self.horizon, data.origins)
+            loop = self.horizon, data.origins, loop_order(model)
+            evaluation = Evaluation.of(data.validation, valid_time, *loop)
             steps = evaluation(model, cut=False).astype(np.float64)
             return Score(-float(steps.mean()), -steps), readout, status
         rows = data.held_out

@@ -20,6 +20,7 @@ from ..training import (
     Layout,
     ModelSpace,
     bare_model,
+    calibrate,
     fold_of,
     interleaving,
     lane_width,
@@ -27,7 +28,6 @@ from ..training import (
     regress,
     represent,
     summarise,
-    temperature,
 )
 from ._data import SweepData, capacity
 from ._fitting import Fitted
@@ -39,25 +39,24 @@ from ._scoring import one_step, scoring_numbers
 
 
 class _StepJob(Job):
-    """A regression on one-hot rows, whose readouts are divided by their temperatures."""
+    """A regression on one-hot rows, whose readouts are calibrated."""
 
     calibration: Job
-    """The same fit without the last fold. Its score is the temperature that suits that fold."""
-    temperatures: Float[Array, "members penalties"] | None = None
+    """The same fit without the last fold. Its metric is the calibration that suits that fold."""
+    found: Float[Array, "members penalties 1+classes"] | None = None
 
     def __call__(self, batch: Batch, use_qr: bool) -> Outcome:
-        temperatures, other = self.calibration(batch, use_qr)
-        scores, status = Job.__call__(
-            dataclasses.replace(self, temperatures=temperatures), batch, use_qr
-        )
+        found, other = self.calibration.measure(batch, use_qr)
+        scores, status = dataclasses.replace(self, found=found).measure(batch, use_qr)
         return as_outcome(scores, first_failure(jnp.stack([status, other])))
 
     def judge(
         self, members: Members, chosen: Chosen, state: State, scaling: Scaling, fitted: Fitted
     ) -> Outcome:
-        assert self.temperatures is not None
-        raw, by = fitted.readouts, self.temperatures[..., None]
-        calibrated = LinearReadout(raw.weights / by[..., None], raw.intercept / by, raw.penalty)
+        assert self.found is not None
+        raw, (by, offsets) = fitted.readouts, jnp.split(self.found, [1], -1)
+        intercept = (raw.intercept + offsets) / by
+        calibrated = LinearReadout(raw.weights / by[..., None], intercept, raw.penalty)
         return super().judge(members, chosen, state, scaling, fitted._replace(readouts=calibrated))
 
     def numbers(self, state_size: int, values: int) -> tuple[int, int]:
@@ -90,8 +89,8 @@ class _SequenceJob(Job):
             path = RegularizationPath(self.estimator, values, True)
             logits, status = _logits(path, Dataset(x, y, y.sum(1)), new)
             if self.folds is not None:
-                temperatures, others = _temperatures(path, x, y, self.folds)
-                logits = logits / temperatures[:, None, None]
+                found, others = _calibrations(path, x, y, self.folds)
+                logits = (logits + found[:, None, 1:]) / found[:, None, :1]
                 status = first_failure(jnp.concatenate([status[None], others]))
             return as_outcome(self.evaluation.score(logits, self.evaluation.truth[0]), status)
 
@@ -113,9 +112,9 @@ def _logits(
     return jax.vmap(lambda r: matmul(new, r.weights) + r.intercept[None])(readouts), status
 
 
-def _temperatures(
+def _calibrations(
     path: RegularizationPath, x: Float[Array, "sequences size"], y: Array, folds: Array
-) -> tuple[Float[Array, " values"], Int[Array, "folds values"]]:
+) -> tuple[Float[Array, "values 1+classes"], Int[Array, "folds values"]]:
     if x.shape[1] > len(x):
         # The regression is the same in any orthonormal basis of the rows' span.
         x = jnp.linalg.qr(jnp.where(y.sum(1, keepdims=True) > 0, x, 0).T, mode="r").T
@@ -126,7 +125,7 @@ def _temperatures(
 
     scores, status = map_solves(without, jnp.arange(FOLDS))
     held = jnp.where(folds[:, None] >= 0, y, 0)
-    return jax.vmap(lambda own: temperature(own, held))(scores.sum(0)), status
+    return jax.vmap(lambda own: calibrate(own, held))(scores.sum(0)), status
 
 
 def classifying_job(
@@ -150,7 +149,7 @@ def classifying_job(
         held = fold_of(np.where(whole.used[:, None], whole.targets, 0)) == 0
         if not calibrates or not held.any():
             return blueprint, Job(build, blueprint.padded(whole, estimator), *settings)
-        best = one_step(temperature, data, whole, np.flatnonzero(held), 0)
+        best = one_step(calibrate, data, whole, np.flatnonzero(held), 0)
         rest = blueprint.padded(whole.only(~held), estimator)
         calibration = Job(build, rest, estimator, standardize, best, False)
         return blueprint, _StepJob(

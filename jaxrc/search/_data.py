@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from .._frames import Order, Schema
 from .._padding import padded_size
 from .._platform import choices
 from ..core import Dataset, as_dataset
@@ -23,6 +24,8 @@ class SweepData(NamedTuple):
     continues: bool
     """Whether `held` goes on from the state that `training` ends in."""
     washout: int
+    order: Order = None
+    """That of a closed loop's channels, by their names."""
 
     def capacity(self, rows: int) -> int:
         """The padded size of so many validation rows, which tends to change with the training's."""
@@ -35,12 +38,18 @@ def capacity(rows: int) -> int:
 
 
 def split_data(
-    inputs: Any, targets: Any, validation: Any, washout: int, input_size: int, dtype: np.dtype
+    inputs: Any,
+    targets: Any,
+    validation: Any,
+    washout: int,
+    input_size: int,
+    dtype: np.dtype,
+    schema: Schema,
 ) -> SweepData:
     """Check the data, and hold out a trailing fraction of each series or a pair of its own."""
 
     def read(inputs: Any, targets: Any) -> Dataset:
-        return as_dataset(inputs, targets, input_size, washout, dtype)
+        return as_dataset(inputs, targets, input_size, washout, dtype, schema)
 
     training, held, scored, overlaps = (whole := read(inputs, targets)).split(
         validation, washout, read
@@ -53,9 +62,10 @@ def split_data(
                 f"Of a series' {length} rows, `validation` takes {length - kept[short]} and "
                 f"`washout` {washout}, which leaves none to fit."
             )
+    rest = washout, schema.order
     if overlaps and whole.position is None:
-        return _checked(SweepData(training, held.rows(scored), scored[scored], True, washout))
-    return _checked(SweepData(training, held, scored, False, washout))
+        return _checked(SweepData(training, held.rows(scored), scored[scored], True, *rest))
+    return _checked(SweepData(training, held, scored, False, *rest))
 
 
 def present(data: Dataset) -> Bool[np.ndarray, " rows"]:

@@ -55,7 +55,7 @@ def fit_members(
         fitted = chosen.update(lambda i, _, v: _fit_alone(members[i], data, path(v)), empty, values)
         return last_state(members, training), fitted
 
-    paths = paths.plan(features, data.weight, NotImplemented)
+    paths = paths.plan(features, data.weight, NotImplemented, outputs)
     start = empty_statistics(paths, None, features, outputs, dtype, key)
 
     def add(member: Array, statistics: Any, values: Array, chunk: Chunk) -> Any:

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from .._frames import Schema
 from ..core import Dataset, Evaluation, as_share, checking_pair, is_pair
 from ..training import AbstractSummary, Labels, Sequences, as_examples, error_rate, log_loss
 from ._data import SweepData, split_data
@@ -69,9 +70,11 @@ def split_labelled(
     washout: int,
     input_size: int,
     dtype: np.dtype,
+    schema: Schema,
 ) -> SweepData:
     """One-hot targets: a row for each sequence if there is a summary, or else for each step."""
-    shared = summary, washout, input_size, dtype
+    layout = washout, input_size, dtype, schema
+    shared = summary, *layout
     training = _Examples(*as_examples(inputs, labels, *shared))
     sequences, known = training
     (known.of_steps(sequences, washout) if summary is None else known).require_two_classes()
@@ -79,7 +82,7 @@ def split_labelled(
         with checking_pair():
             held = _Examples(*as_examples(validation[0], validation[1], *shared, known.classes))
     elif known.by_step:
-        data = split_data(*training.regression(), validation, washout, input_size, dtype)
+        data = split_data(*training.regression(), validation, *layout)
         return _with_every_class(data, known.classes)
     else:
         late = _last_of_each_class(np.asarray(known.codes), as_share(validation))
@@ -90,7 +93,7 @@ def split_labelled(
             "sequences, and a pair needs a label that is not missing."
         )
     if summary is None:
-        return split_data(*training.regression(), held.regression(), washout, input_size, dtype)
+        return split_data(*training.regression(), held.regression(), *layout)
     scored = np.ones(len(held.labels.codes), bool)
     return SweepData(training.dataset(), held.dataset(), scored, False, washout)
 

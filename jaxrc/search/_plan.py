@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Int, PRNGKeyArray
 
 from .._checks import as_dtype
+from .._frames import Spacing
 from .._padding import tight_size
 from .._platform import choices
 from ..core import (
@@ -17,15 +18,16 @@ from ..core import (
     Dataset,
     Groups,
     Padded,
-    check_system,
+    check_solvable,
     even_chunks,
     has_fit_hook,
     most_scanned_rows,
+    schema_of,
     system_dtype,
     traits,
 )
 from ..families import VolterraKernel
-from ..readouts import AbstractEstimator
+from ..readouts import AbstractEstimator, is_wide, wide_numbers
 from ._data import capacity
 from ._fitting import BLOCK_ROWS
 from ._frozen import Frozen
@@ -45,6 +47,7 @@ class Blueprint(NamedTuple):
     weights: int
     groups: Groups | None
     """`None` unless the members have a `_prepare` hook. `features` are then one group's."""
+    spacing: Spacing
     dtype: np.dtype
 
     def padded(self, data: Dataset, estimator: AbstractEstimator) -> Padded:
@@ -77,6 +80,8 @@ class Blueprint(NamedTuple):
             return held + 2 * rows**2, 12 * together * rows**2
         if rows < features or estimator.holds_rows:
             return held + 2 * rows * features, 4 * rows * features + 6 * min(rows, features) ** 2
+        if is_wide(min(features, estimator.span or features), outputs):
+            return held + 2 * rows * features, penalties * wide_numbers(features, outputs, rows)
         rank, folds = estimator.span, getattr(estimator, "folds", 1)
         side = int(1.1 * min(features, rank or features)) + outputs + 33
         block = min(rows, BLOCK_ROWS)
@@ -92,13 +97,13 @@ def inspect(
 
     def make(key: PRNGKeyArray, floats: dict[str, jax.Array]) -> AbstractSystem:
         system = build(key=key, **group.fixed, **floats)
-        check_system("build(...)", system)
+        check_solvable("build(...)", system)
         features = None if isinstance(system, VolterraKernel) else system.output_size
         groups = traits(system).groups if has_fit_hook(system) else None
         features = system.output_size // groups.number if groups else features
         weights = sum(leaf.size for leaf in jax.tree.leaves(system) if eqx.is_array(leaf))
         sizes = system.input_size, features, system.state_size, weights, groups
-        found.append(Blueprint(*sizes, system_dtype(system)))
+        found.append(Blueprint(*sizes, schema_of(system).spacing, system_dtype(system)))
         return system
 
     floats = {name: np.zeros((), as_dtype(None)) for name in group.floats}

@@ -63,6 +63,11 @@ class Job(eqx.Module):
     continues: bool
 
     def __call__(self, batch: Batch, use_qr: bool) -> Outcome:
+        return as_outcome(*self.measure(batch, use_qr))
+
+    def measure(self, batch: Batch, use_qr: bool) -> Outcome:
+        """What the evaluation gives for each readout, and the status of its fit."""
+
         def make(key: PRNGKeyArray, point: Any) -> AbstractSystem:
             system = self.build(key, point[0])
             if not isinstance(system, VolterraKernel):
@@ -75,7 +80,7 @@ class Job(eqx.Module):
         paths = RegularizationPath(self.estimator, batch.values, use_qr)
         if not has_fit_hook(members[0]):
             state, fitted = fit_members(members, batch.chosen, scaled, paths)
-            return as_outcome(*self.judge(members, batch.chosen, state, scaling, fitted))
+            return self.judge(members, batch.chosen, state, scaling, fitted)
         options = FitOptions(as_key(None), self.standardize)
 
         def one(member: Array, _: Outcome, values: Array) -> Outcome:
@@ -85,7 +90,7 @@ class Job(eqx.Module):
             return scores, status.astype(jnp.int32)
 
         empty = self.no_outcome(len(members), batch.values.shape[1])
-        return as_outcome(*batch.chosen.update(one, empty, batch.values))
+        return batch.chosen.update(one, empty, batch.values)
 
     def judge(
         self, members: Members, chosen: Chosen, state: State, scaling: Scaling, fitted: Fitted

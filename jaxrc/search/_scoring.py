@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from .. import metrics
 from .._checks import as_size
+from .._frames import Order
 from .._padding import tight_size
 from .._platform import map_solves
 from ..core import (
@@ -27,6 +28,8 @@ from ..core import (
     Scaling,
     State,
     check_one_step,
+    fed_first,
+    in_input_order,
     rows_ahead,
     run_loop,
     scan_padded,
@@ -96,7 +99,10 @@ def score_members(
         return evaluation.score(lax.collapse(y, 0, 2), truth)
 
     def mean_score(readout: tuple[Array, Array]) -> Array:
-        model, each = _Forecasters(members, scaling, *readout), (evaluation.known, evaluation.truth)
+        model, each = (
+            _Forecasters(members, scaling, *readout, evaluation.order),
+            (evaluation.known, evaluation.truth),
+        )
         scores = map_solves(lambda own: score(model, *own), (origins, *each))
         return scores.mean(0, where=counted[:, None])
 
@@ -134,6 +140,7 @@ class _Forecasters(AbstractRecurrence):
     scaling: Scaling
     weights: Float[Array, "seeds outputs features points"]
     intercept: Float[Array, "seeds outputs points"]
+    order: Order
 
     @property
     def input_size(self) -> int:
@@ -149,7 +156,8 @@ class _Forecasters(AbstractRecurrence):
     def step(self, state: State, u: Array) -> tuple[State, Array]:
         y, known = u[: self.output_size].reshape(self.intercept.shape), u[self.output_size :]
         rest = jnp.broadcast_to(known[None, :, None], (len(y), len(known), y.shape[2]))
-        u = jax.vmap(lambda u: self.scaling.step((), u)[1])(jnp.concatenate([y, rest], 1))
+        scale = lambda u: self.scaling.step((), in_input_order(u, self.order))[1]  # noqa: E731
+        u = jax.vmap(scale)(jnp.concatenate([y, rest], 1))
         state, x = self.members.step_each(state, u)
         return state, self.read(x)
 
@@ -220,12 +228,13 @@ def _closed_loop(
             f"A closed loop needs at least as many inputs as outputs, but `inputs` has "
             f"{held.inputs.shape[1]} channels and `targets` {held.targets.shape[1]}."
         )
-    check_one_step("`targets`", early.targets, early.inputs, present(early), early.positions)
+    ordered = fed_first(early.inputs, data.order)
+    check_one_step("`targets`", early.targets, ordered, present(early), early.positions)
     if horizon is None:
         longest = int(rows_ahead(held, data.scored).max())
         horizon = min(max(longest // 2, 2), _LONGEST_DEFAULT_HORIZON)
     origins = spread_origins(held, data.scored, horizon := as_size("horizon", horizon, 2))
-    evaluation = Evaluation.of(held, function, horizon, origins)
+    evaluation = Evaluation.of(held, function, horizon, origins, data.order)
     steps = horizon if ignored is None else capacity(horizon)
     padded = evaluation.padded(data.capacity(len(held.inputs)), steps, ignored or 0)
     return dataclasses.replace(padded, timed=function in _TIMES)

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._checks import as_key, as_positive, as_size, require_host
+from .._checks import USE_FLOAT64, as_key, as_positive, as_size, require_host, warn
 from .._devices import as_mesh, require_same
+from .._frames import Schema, Spacing
 from .._status import Status
 from ..core import AbstractSystem
 from ..readouts import AbstractEstimator
@@ -116,6 +117,8 @@ def sweep(
     if not np.isfinite(table.scores).any():
         faults = ", ".join(Status(code).name for code in np.unique(table.status))
         warnings.warn(f"Every member of the sweep failed, with status {faults}.", stacklevel=2)
+    elif table.status.flat[table.scores.argmin()] == Status.LOW_PRECISION:
+        warn(f"float32 cannot resolve this sweep's best fit. To trust its ranking, {USE_FLOAT64}.")
     refit = Refit(*copy.deepcopy((inputs, targets)), study.parts[0].data.washout, bool(standardize))
     return Sweep(study, readouts, table, refit)
 
@@ -151,17 +154,21 @@ def prepare(
     summary, score = as_summary(representation) if labelled else None, as_score(score, labelled)
 
     @functools.cache
-    def problem(input_size: int, dtype: np.dtype) -> Any:
+    def problem(input_size: int, dtype: np.dtype, spacing: Spacing) -> Any:
+        schema = Schema(spacing=spacing).filled(inputs, None if labelled else targets)
+        layout = validation, washout, input_size, dtype, schema
         if labelled:
-            data = split_labelled(inputs, targets, summary, validation, washout, input_size, dtype)
+            data = split_labelled(inputs, targets, summary, *layout)
             return data, as_label_evaluation(score, horizon, data)
-        data = split_data(inputs, targets, validation, washout, input_size, dtype)
-        return data, as_evaluation(score, horizon, data)
+        data = split_data(inputs, targets, *layout)
+        if (evaluation := as_evaluation(score, horizon, data)).known is not None:
+            schema.check_loop()
+        return data, evaluation
 
     parts = []
     for group in grid.groups():
         frozen, blueprint = inspect(build, group, keys[0])
-        data, evaluation = problem(blueprint.inputs, blueprint.dtype)
+        data, evaluation = problem(blueprint.inputs, blueprint.dtype, blueprint.spacing)
         if labelled:
             settings = summary, estimator, evaluation, standardize, score != "error_rate"
             blueprint, job = classifying_job(frozen, blueprint, data, *settings)

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from tqdm import tqdm
 
-from .._checks import as_dtype, as_key, as_size, require_host, shape_series
+from .._checks import USE_FLOAT64, as_dtype, as_key, as_size, require_host, shape_series, warn
 from .._platform import choices
 from .._status import Status
-from ..core import as_batch, is_pair
+from ..core import as_batch, is_pair, warn_if_transposed
 from ..families import ESN
 from ..readouts import Ridge
 from ..training import ModelSpace
@@ -25,6 +25,7 @@ from ._study import ScoreTable, Study
 from ._sweep import prepare, split_key
 
 _ROUND = 16
+_NEAR_PENALTIES = 101
 _LONGEST_DEFAULT_WASHOUT = 200
 # The search runs in the unit cube. Each dimension has a range, which may be logarithmic.
 # A leak stops at 1, so that the end of its range stands for a network without one.
@@ -86,7 +87,7 @@ def tune(
         representation: Tunes a classifier, as for `fit_classifier`.
 
     Returns:
-        A `Model`, or with a `representation` a `Classifier`.
+        A `Model`, or with a `representation` a `Classifier`. It warns if float32 has limited it.
 
     Examples:
         >>> import jaxrc
@@ -101,7 +102,14 @@ def tune(
     best = search.run(as_key(key), as_size("budget", budget, _ROUND))
     reservoir = search.build(key=best.key, **best.settings)
     refit = Refit(inputs, targets, search.washout, True)
-    return refit(reservoir, Ridge(best.penalty), representation)
+    model = refit(reservoir, Ridge(best.penalty), representation)
+    # The fit has warned if it is itself at the limit.
+    if search.limited and int(model.status) != Status.LOW_PRECISION:
+        warn(
+            "float32 has set the result of this search: the best networks ask for weaker penalties "
+            f"than it resolves, as on data without noise. For a better model, {USE_FLOAT64}."
+        )
+    return model
 
 
 class Search:
@@ -121,6 +129,8 @@ class Search:
     ) -> None:
         series = [shape_series("inputs", one) for one in as_batch("inputs", inputs)]
         channels = series[0].shape[1]
+        if representation is not None and (steps := max(map(len, series))) > 1:
+            warn_if_transposed("inputs", steps, channels, 4)
         self.build: Any = functools.partial(ESN, channels, as_size("size", size))
         if is_pair(validation):
             held = as_batch("validation[0]", validation[0])
@@ -134,6 +144,8 @@ class Search:
         ranking = untied if score == ("error_rate" if self._labelled else "valid_time") else score
         self._options = self.washout, validation, ranking, horizon, True
         self._bar = tqdm(disable=True)
+        self.limited = False
+        """Whether a round's leaders could not resolve their penalty, or the next weaker ones."""
 
     def run(self, key: PRNGKeyArray, budget: int) -> Trial:
         """The best trial. A quarter of the rounds each are coarse and by gradient.
@@ -210,7 +222,11 @@ class Search:
         self._study(points, key).fill(table, penalties, lambda m: self._bar.update(len(m)), None)
         sound = table.status == Status.SUCCESS
         scores = np.where(sound | (not self._resolved or not sound.any()), table.scores, np.inf)
-        rows = zip(scores.min(1).tolist(), points, path[scores.argmin(1)].tolist(), strict=True)
+        chosen = path[scores.argmin(1)]
+        near = (path <= chosen[:, None]) & (path >= chosen[:, None] / _NEAR_PENALTIES)
+        leading = np.argsort(scores.min(1))[: _ROUND // 4]
+        self.limited |= bool((near & (table.status == Status.LOW_PRECISION))[leading].any())
+        rows = zip(scores.min(1).tolist(), points, chosen.tolist(), strict=True)
         return sorted((Trial(*row, key) for row in rows), key=_score)
 
 

@@ -1,25 +1,23 @@
-"""What the estimators share: a network drawn from their parameters, its precision and pickling."""
+"""What the estimators share: a network drawn from their parameters, and its precision."""
 
 import numbers
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import as_dtype
-from ..core import assemble
+from .._frames import Spacing, conform
+from ..core import as_inputs, run
 from ..families import ESN, Model
 
 FLOATS = [np.float64, np.float32]
 _ACTIVATIONS = ("tanh", "sigmoid", "relu", "softplus", "identity")
-_NAMES = {getattr(jax.nn, name): name for name in _ACTIVATIONS}
 
 
 @dataclass(repr=False, eq=False)
@@ -41,16 +39,22 @@ class ESNEstimator(BaseEstimator):
     model_: Any = field(init=False)
     dtype_: np.dtype = field(init=False)
 
-    def _begin_fit(self) -> Any:
+    def _begin_fit(self, X: Any) -> Any:
         """Forget any earlier fit, and give the context in which this one runs."""
         vars(self).pop("model_", None)
         require_choice("activation", self.activation, _ACTIVATIONS)
         require_choice("start", self.start, ("zero", "last"))
         if self.standardize not in (True, False):
             raise ValueError(f"`standardize` must be True or False, not {self.standardize!r:.80}.")
+        self._check_times(X)
         with jax.enable_x64(self.dtype is not None or jax.config.values["jax_enable_x64"]):
             self.dtype_ = as_dtype(self.dtype)
         return self._precision()
+
+    def _check_times(self, X: Any) -> None:
+        # The rows of a table of whole sequences are not steps.
+        if getattr(self, "representation", "steps") == "steps" or isinstance(X, list):
+            conform("X", X, None, Spacing.EVEN)
 
     def _precision(self) -> Any:
         # Set for this thread and this call alone. A search's worker processes start in float32.
@@ -79,40 +83,18 @@ class ESNEstimator(BaseEstimator):
     def _rows(self, X: Any) -> np.ndarray:
         """`X` for a fitted estimator, with the columns that it was fitted on."""
         check_is_fitted(self)
+        self._check_times(X)
         return validate_data(self, X, dtype=FLOATS, reset=False)  # pyright: ignore
 
     def _run(self, X: Any, least: Any = np.float32) -> np.ndarray:
         """The outputs in the precision of `X`, or in `least` if that is finer."""
         X = self._rows(X)
         with self._precision():
-            return as_result(self.model_(X), np.promote_types(X.dtype, least))
+            outputs = run(self.model_, as_inputs(self.model_, X))[1]
+            return as_result(outputs, np.promote_types(X.dtype, least))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
-
-    def __getstate__(self) -> dict[str, Any]:
-        # JAX's functions cannot be pickled, and its float64 arrays would come back as float32.
-        state = dict(cast("dict[str, Any]", super().__getstate__()))
-        if "model_" in state:
-            named = _swap_activation(self.model_, lambda function: _NAMES[function])
-            state["model_"] = jax.tree.map(np.asarray, named)
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if hasattr(self, "model_"):
-            with self._precision():
-                model = jax.tree.map(jnp.array, self.model_)
-            self.model_ = _swap_activation(model, lambda name: getattr(jax.nn, name))
-
-
-def _swap_activation(model: Any, swap: Callable[[Any], Any]) -> Any:
-    def change(part: Any) -> Any:
-        if not isinstance(part, ESN):
-            return part
-        return assemble(ESN, **vars(part) | {"activation": swap(part.activation)})
-
-    return jax.tree.map(change, model, is_leaf=lambda part: isinstance(part, ESN))
 
 
 def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:

@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._checks import shape_series
+from ..core import warn_if_transposed
 from ..readouts import Ridge
 from ..training import fit_classifier
 from ._base import FLOATS, ESNEstimator, require_choice
@@ -43,7 +44,7 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the readout and the probabilities' temperature to one label for each sample."""
-        with self._begin_fit():
+        with self._begin_fit(X):
             inputs, channels, y = self._examples(X, y)
             check_classification_targets(y)
             self.classes_ = np.unique(y)
@@ -68,6 +69,7 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
         if self.model_.representation == "steps":
             X = self._rows(X)
         elif (sequences := self._sequences(X, reset=False)) is not None:
+            self._check_times(X)
             X = sequences
         elif self._tabular:
             X = self._rows(X)[..., None]
@@ -111,6 +113,8 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
             )
         y, sequences = validate_data(self, y=y), self._sequences(X, reset=True)
         self.n_features_in_ = shape_series("X[0]", sequences[0]).shape[1]
+        if (steps := max(map(len, sequences))) > 1:
+            warn_if_transposed("X", steps, self.n_features_in_, 4)
         return sequences, self.n_features_in_, y  # pyright: ignore[reportReturnType]
 
     def _sequences(self, X: Any, reset: bool) -> Any:

@@ -34,7 +34,7 @@ class ESNRegressor(MultiOutputMixin, RegressorMixin, ESNEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit the readout to `y`, `(time,)` or `(time, outputs)`, from a state of zero."""
-        with self._begin_fit():
+        with self._begin_fit(X):
             options: Any = {"dtype": FLOATS, "multi_output": True, "y_numeric": True}
             X, targets = validate_data(self, X, y, **options)
             model = fit(

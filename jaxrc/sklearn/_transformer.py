@@ -8,6 +8,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
+from .._frames import Schema
+from ..core import as_inputs, run
 from ..training import as_sequences, bare_model
 from ._base import FLOATS, ESNEstimator, as_result, starting_at
 
@@ -38,16 +40,16 @@ class ESNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ESNEstim
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the network, and find the scaling of `X`, which is `(time, channels)`."""
-        with self._begin_fit():
+        with self._begin_fit(X):
             X, model = self._prepare(X)
             self.model_ = self._started(model, X)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:  # pyright: ignore[reportIncompatibleMethodOverride]
         """Fit, and return the states of the training rows, which always begin at zero."""
-        with self._begin_fit():
+        with self._begin_fit(X):
             X, model = self._prepare(X)
-            last, states = model.run(X)
+            last, states = run(model, as_inputs(model, X))
             states = as_result(states, X.dtype)
             self.model_ = model if self.start == "zero" else starting_at(model, last)
         return states
@@ -58,7 +60,7 @@ class ESNTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ESNEstim
 
     def _prepare(self, X: Any) -> tuple[np.ndarray, Any]:
         X = validate_data(self, X, dtype=FLOATS)  # pyright: ignore[reportArgumentType]
-        data = as_sequences(X, X.shape[1], self.dtype_).data
+        data = as_sequences(X, X.shape[1], self.dtype_, Schema()).data
         return X, bare_model(self._draw(X.shape[1]), data, bool(self.standardize))
 
     @property

@@ -1,6 +1,6 @@
 """Fitting, forecasting and classifying. The public names are exported from `jaxrc` itself."""
 
-from ._calibration import FOLDS, error_rate, fold_of, interleaving, log_loss, temperature
+from ._calibration import FOLDS, calibrate, error_rate, fold_of, interleaving, log_loss
 from ._classifier import Classifier
 from ._classify import as_examples, bare_model, fit_classifier, represent
 from ._fit import fit, fit_readout, report, scale_inputs

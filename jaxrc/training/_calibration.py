@@ -1,6 +1,10 @@
 """Probabilities from class scores, by temperature scaling on held-out rows.
 
-Targets here are one-hot rows, and a row of zeros counts for nothing. Apart from `temperature`, the
+Where that misses the classes' shares, each class gets an offset too, as in Alexandari, Kundaje and
+Shrikumar, "Maximum likelihood with bias-corrected calibration is hard-to-beat at label shift
+adaptation".
+
+Targets here are one-hot rows, and a row of zeros counts for nothing. Apart from `calibrate`, the
 functions compute in NumPy unless they are given a tracer.
 """
 
@@ -10,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -19,6 +24,9 @@ from .._programs import program
 FOLDS = 5
 # The logarithm of the scores' standard deviation over the temperature lies between these.
 _FLATTEST, _SHARPEST = math.log(1e-2), math.log(1e4)
+# Offsets cancel the scores' means, which differ a little from one fit to the next.
+_SHARPEST_CORRECTED = math.log(30)
+_ROUNDS, _MATCHES = 4, 16
 
 Scores = Float[Any, "rows classes"]
 
@@ -43,8 +51,11 @@ def interleaving(targets: Scores) -> Int[Any, " rows"]:
 
 
 @program
-def temperature(scores: Scores, targets: Scores) -> Float[Array, ""]:
-    """The temperature with the least log loss, or 1 if there is no row to tell.
+def calibrate(scores: Scores, targets: Scores, offsets: bool = True) -> Float[Array, " 1+classes"]:
+    """The temperature with the least log loss, and then what to add to each class's score.
+
+    The offsets are zero unless a class's mean probability would miss its share by over a point and
+    by over two standard errors of it. With no row to tell by, the temperature is 1.
 
     Of n rows, each gives its own class (n + 1) / (n + 2) and the others the rest, by Laplace's rule
     of succession. Rows that are all classified rightly would otherwise ask for certainty.
@@ -59,14 +70,47 @@ def temperature(scores: Scores, targets: Scores) -> Float[Array, ""]:
     deviation = jnp.sqrt(jnp.sum(scores**2) / (classes * jnp.maximum(count, 1)))
     scores = scores / deviation
 
-    def projected_gradient(log_scale: Array) -> Array:
-        """The loss is convex in the scale, so this changes sign once, at the bounded minimum."""
-        gradient = jnp.sum((jax.nn.softmax(jnp.exp(log_scale) * scores) - targets) * scores)
-        return jnp.clip(gradient, log_scale - _SHARPEST, log_scale - _FLATTEST)
+    def mean(rows: Array) -> Float[Array, "1 classes"]:
+        return jnp.where(used, rows, 0).sum(0, keepdims=True) / jnp.maximum(count, 1)
 
-    middle = jnp.asarray((_FLATTEST + _SHARPEST) / 2, scores.dtype)
-    log_scale = lax.custom_root(projected_gradient, middle, _bisect, _solve_tangent)
-    return jnp.where(flat, 1, peak * deviation / jnp.exp(log_scale))
+    def best_scale(scores: Array, offsets: Array, sharpest: float) -> Float[Array, ""]:
+        def projected_gradient(log_scale: Array) -> Array:
+            """The loss is convex in the scale, so this changes sign at its bounded minimum."""
+            logits = jnp.exp(log_scale) * scores + offsets
+            gradient = jnp.sum((jax.nn.softmax(logits) - targets) * scores)
+            return jnp.clip(gradient, log_scale - sharpest, log_scale - _FLATTEST)
+
+        middle = jnp.asarray((_FLATTEST + _SHARPEST) / 2, scores.dtype)
+        return jnp.exp(lax.custom_root(projected_gradient, middle, _bisect, _solve_tangent))
+
+    shares, scale = mean(targets), best_scale(scores, jnp.zeros_like(scores[:1]), _SHARPEST)
+    p = jax.nn.softmax(scale * scores)
+    variance = lax.stop_gradient(shares * (1 - shares) / jnp.maximum(count, 1))
+    missed = ~flat & jnp.any(jnp.abs(mean(p) - shares) > jnp.maximum(2 * jnp.sqrt(variance), 0.01))
+    plain = scale, jnp.zeros_like(shares)
+
+    def corrected() -> tuple[Array, Array]:
+        """The scale and the offsets in turn, which centring the scores makes nearly independent."""
+        centre = mean(scores)
+        centred, wanted = jnp.where(used, scores - centre, 0), jnp.where(missed, shares, 1)
+
+        def improve(_: int, both: tuple[Array, Array]) -> tuple[Array, Array]:
+            scale = best_scale(centred, both[1], _SHARPEST_CORRECTED)
+
+            def match_shares(_: int, offsets: Array) -> Array:
+                given = mean(jax.nn.softmax(scale * centred + offsets))
+                return offsets + jnp.log(wanted / (given + jnp.finfo(given.dtype).eps))
+
+            return scale, lax.fori_loop(0, _MATCHES, match_shares, both[1])
+
+        found, offsets = lax.fori_loop(0, _ROUNDS, improve, (scale, jnp.log(wanted)))
+        offsets = (offsets - offsets.mean()) / found - centre
+        return jnp.where(missed, found, scale), jnp.where(missed, offsets, 0)
+
+    # One decision for a whole batch, since a batched `cond` would always run both branches.
+    scale, added = lax.cond(unvmap_any(missed), corrected, lambda: plain) if offsets else plain
+    unit = peak * deviation
+    return jnp.concatenate([jnp.where(flat, 1, unit / scale)[None], unit * added[0]])
 
 
 def _bisect(function: Any, middle: Array) -> Array:

@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._checks import is_traced, require_host
+from .._copying import Module
 from .._padding import namespace, pad_rows, to_device
 from .._programs import is_direct, program
 from .._text import count, outline
-from ..core import AbstractSystem, Dataset, check_inputs, step_lanes, system_dtype
+from ..core import AbstractSystem, Dataset, check_inputs, schema_of, step_lanes, system_dtype
 from ..families import Model, check_working
 from . import _calibration
 from ._groups import Layout, lane_width, lay_out, step_outputs
@@ -23,7 +24,7 @@ from ._sequences import Sequences, as_sequences
 _READ_ROWS = 128
 
 
-class Classifier(eqx.Module):
+class Classifier(Module):
     """What `fit_classifier` returns.
 
     Its methods take one sequence `(time, channels)`, a stack `(batch, time, channels)` or a list of
@@ -113,7 +114,8 @@ class Classifier(eqx.Module):
 
     def _check(self, inputs: Any) -> Sequences:
         check_working("classifier", self.model)
-        sequences = as_sequences(inputs, self.model.input_size, system_dtype(self.model))
+        model = self.model
+        sequences = as_sequences(inputs, model.input_size, system_dtype(model), schema_of(model))
         if (summary := self._summary) is not None:
             sequences.require_steps(self.washout, summary._least)
         check_inputs(self.model, sequences.data.inputs)

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._checks import as_key, as_size, is_traced
+from .._frames import Schema
 from .._memory import require_memory
 from .._padding import namespace, pad_rows, padded_size, to_device
 from .._programs import program
@@ -16,17 +17,20 @@ from .._status import Status, has_failed
 from ..core import (
     AbstractSystem,
     Dataset,
+    LinearReadout,
     as_scaling,
     check_inputs,
-    check_system,
+    check_solvable,
     has_fit_hook,
+    schema_of,
     system_dtype,
+    warn_if_transposed,
 )
 from ..families import Model, VolterraKernel
 from ..readouts import AbstractEstimator, Ridge, as_estimator
-from ._calibration import FOLDS, fold_of, interleaving, temperature
+from ._calibration import FOLDS, calibrate, fold_of, interleaving
 from ._classifier import Classifier, layout_for, read
-from ._fit import data_fault, fit, mark_fault, report, scale_inputs
+from ._fit import check_variation, data_fault, fit, mark_fault, report, scale_inputs
 from ._groups import Layout, step_outputs
 from ._labels import Labels, as_labels
 from ._regress import regress
@@ -48,7 +52,7 @@ class _Parts(NamedTuple):
 
     model: Model
     readout: AbstractSystem | None
-    temperature: Float[Array, ""]
+    calibration: Float[Array, " 1+classes"]
     status: Int[Array, ""]
 
 
@@ -67,7 +71,8 @@ def fit_classifier(
     """Fit a classifier of whole sequences, or of single steps.
 
     The readout is fitted to one-hot rows. A softmax turns its scores into probabilities, at a
-    temperature that is chosen on rows which further fits leave out.
+    temperature that is chosen on rows which further fits leave out. If the probabilities would miss
+    the classes' shares there, each class's score gets an offset too.
 
     Args:
         reservoir: Any system.
@@ -98,12 +103,12 @@ def fit_classifier(
         >>> classifier.predict(np.sin(1.4 * np.arange(50)))
         'fast'
     """
-    check_system("reservoir", reservoir)
+    check_solvable("reservoir", reservoir)
     estimator = Ridge(1.0) if readout is None else as_estimator(readout)
     summary, washout = as_summary(representation), as_size("washout", washout, 0)
-    dtype = system_dtype(reservoir)
+    dtype, schema = system_dtype(reservoir), schema_of(reservoir).filled(inputs)
     sequences, known = as_examples(
-        inputs, labels, summary, washout, reservoir.input_size, dtype, classes
+        inputs, labels, summary, washout, reservoir.input_size, dtype, schema, classes
     )
     known = known.of_steps(sequences, washout) if summary is None else known
     known.require_two_classes()
@@ -111,9 +116,10 @@ def fit_classifier(
     if summary is None:
         fitted = _fit_steps(reservoir, sequences, known, *options)
     else:
+        check_variation(reservoir, sequences.data, bool(standardize), schema.inputs)
         fitted = _fit_sequences(reservoir, summary, sequences.data, known, *options)
     model, status = fitted.model, fitted.status
-    parts: Any = model.readout, fitted.readout, fitted.temperature
+    parts: Any = _calibrated(model.readout, fitted.readout, fitted.calibration)
     if is_traced(status):
         fault = jnp.where(known.has_unknown(), Status.INVALID_LABELS, Status.SUCCESS)
         parts, status = mark_fault(parts, status, fault)
@@ -121,7 +127,7 @@ def fit_classifier(
     elif summary is not None or int(status) != Status.LOW_PRECISION:
         report(Status(int(status)), estimator)
     return Classifier(
-        Model(model.scaling, model.reservoir, parts[0], status),
+        Model(model.scaling, model.reservoir, parts[0], status, input_names=schema.inputs),
         parts[1],
         parts[2],
         summary if isinstance(summary, ModelSpace) else None,
@@ -131,6 +137,34 @@ def fit_classifier(
     )
 
 
+def _calibrated(
+    each_step: AbstractSystem, last: AbstractSystem | None, calibration: Float[Array, " 1+classes"]
+) -> tuple[AbstractSystem, AbstractSystem | None, Float[Array, ""]]:
+    """Both readouts, and the temperature. The one that gives the scores gets the offsets."""
+    xp = namespace(calibration)
+    found = xp.asarray(calibration)
+    temperature, offsets = to_device(found[0]), found[1:]
+
+    def shifted(readout: AbstractSystem) -> AbstractSystem:
+        if not _takes_offsets(readout, calibration) or (xp is np and not offsets.any()):
+            return readout
+        if isinstance(readout, LinearReadout):
+            intercept = namespace(readout, offsets).asarray(readout.intercept) + offsets
+            return LinearReadout(readout.weights, to_device(intercept), readout.penalty)
+        before = as_scaling(np.zeros(readout.input_size), np.ones(readout.input_size), found.dtype)
+        after = as_scaling(-offsets, np.ones(len(offsets)), found.dtype)
+        return Model(before, readout, after, to_device(Status.SUCCESS, np.int32))
+
+    if last is None:
+        return shifted(each_step), None, temperature
+    return each_step, shifted(last), temperature
+
+
+def _takes_offsets(readout: AbstractSystem, *values: Any) -> bool:
+    """A readout that is not linear is wrapped for them, which traced values cannot decide."""
+    return isinstance(readout, LinearReadout) or not is_traced(values)
+
+
 def as_examples(
     inputs: Any,
     labels: Any,
@@ -138,15 +172,18 @@ def as_examples(
     washout: int,
     input_size: int,
     dtype: np.dtype,
+    schema: Schema,
     classes: Any = None,
 ) -> tuple[Sequences, Labels]:
     """Check labelled sequences."""
-    sequences = as_sequences(inputs, input_size, dtype)
+    sequences = as_sequences(inputs, input_size, dtype, schema)
     if summary is not None and sequences.form == "one":
         raise ValueError(
             f"`inputs` is one series of {len(sequences.data.inputs)} steps, expected a list or a "
             'stack of sequences. For a label at each step, pass representation="steps".'
         )
+    if schema.spacing and sequences.form != "one" and sequences.data.lengths.max() == 1:
+        warn_if_transposed("inputs", 1, input_size, 1)
     sequences.require_steps(washout, 1 if summary is None else summary._least)
     return sequences, as_labels(labels, sequences, summary is None, classes)
 
@@ -225,7 +262,7 @@ def _fit_sequences(
 
     readout, status = fit_without(FOLDS)
     scores, others = _each_fold(validate, is_traced(x, y, estimator, key))
-    calibrated = _calibrate(scores.sum(0), y, folds >= 0, bare.status, status, others)
+    calibrated = _calibrate(readout, scores.sum(0), y, folds >= 0, bare.status, status, others)
     # A linear readout of the mean is the mean of its outputs at each step.
     if isinstance(summary, Last) or (estimator.linear and not isinstance(summary, ModelSpace)):
         return _Parts(_read_by(model, readout), None, *calibrated)
@@ -241,26 +278,33 @@ def _each_fold(function: Callable[[Any], Any], traced: bool) -> Any:
 
 
 def _calibrate(
+    readout: AbstractSystem,
     scores: Float[Any, "rows classes"],
     targets: Float[Any, "rows classes"],
     held: Bool[Any, " rows"],
     *statuses: Any,
-) -> tuple[Float[Array, ""], Int[Array, ""]]:
-    """The temperature that suits the held-out rows, and a status as from `_with_status`."""
+) -> tuple[Float[Array, " 1+classes"], Int[Array, ""]]:
+    """The calibration that suits the held-out rows, and a status as from `_with_status`."""
+    offsets = _takes_offsets(readout, scores, targets, held, statuses)
     if is_traced(scores, targets, held):
-        return _with_status(scores, jnp.where(held[:, None], targets, 0), *statuses)
+        return _with_status(offsets, scores, jnp.where(held[:, None], targets, 0), *statuses)
     size = padded_size(int(held.sum()), _FEW_HELD_ROWS)
     rows = (pad_rows(np.asarray(a)[held], size) for a in (scores, targets))
-    return _with_status(*rows, *statuses)
+    return _with_status(offsets, *rows, *statuses)
 
 
 @program
 def _with_status(
-    scores: Array, targets: Array, fault: Array, status: Array, folds: Int[Array, "*folds"]
-) -> tuple[Float[Array, ""], Int[Array, ""]]:
-    """The temperature, and the first failure of the data, the fit, the folds and their scores."""
-    found = temperature(scores, targets)
-    last = jnp.where(jnp.isfinite(found), Status.SUCCESS, Status.NONFINITE_STATES)
+    offsets: bool,
+    scores: Array,
+    targets: Array,
+    fault: Array,
+    status: Array,
+    folds: Int[Array, "*folds"],
+) -> tuple[Float[Array, " 1+classes"], Int[Array, ""]]:
+    """The calibration, and the first failure of the data, the fit, the folds and their scores."""
+    found = calibrate(scores, targets, offsets)
+    last = jnp.where(jnp.isfinite(found).all(), Status.SUCCESS, Status.NONFINITE_STATES)
     codes = jnp.hstack([fault, status, folds, last]).astype(jnp.int32)
     failed = has_failed(codes)
     return found, jnp.where(failed.any(), codes[failed.argmax()], status)
@@ -288,4 +332,6 @@ def _fit_steps(
     held = fold_of(targets) == 0
     model, other = fit_to(labels), fit_to(labels.without(held))
     statuses = np.int32(Status.SUCCESS), model.status, other.status
-    return _Parts(model, None, *_calibrate(step_outputs(other, data), targets, held, *statuses))
+    return _Parts(
+        model, None, *_calibrate(model.readout, step_outputs(other, data), targets, held, *statuses)
+    )

@@ -12,8 +12,9 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from .._checks import USE_FLOAT64, as_key, as_size, is_traced, require_host
+from .._checks import USE_FLOAT64, as_key, as_size, is_traced, require_host, warn
 from .._devices import as_mesh, require_same
+from .._frames import Names
 from .._padding import namespace
 from .._programs import program
 from .._status import Status
@@ -26,7 +27,9 @@ from ..core import (
     as_dataset,
     as_scaling,
     check_inputs,
-    check_system,
+    check_solvable,
+    has_variation,
+    schema_of,
     standard_moments,
     system_dtype,
     traits,
@@ -71,11 +74,13 @@ def fit(
         reservoir: Any system.
         inputs: One series `(time, channels)`, a stack `(batch, time, channels)`, or a list of
             arrays of unequal length. Each series starts from the reservoir's initial state.
-        targets: The same rows. A step whose target holds NaN is left out.
+        targets: The same rows. A step whose target holds NaN is left out. The model keeps the
+            column names of frames.
         readout: The estimator; `None` means `Ridge()`.
         washout: Steps at the start of each series that drive the reservoir but are not fitted.
         standardize: Whether the model shifts and scales each input channel to mean 0 and
             variance 1 over the training rows, or into the reservoir's `input_bound` if it has one.
+            A channel that is constant there then has no effect.
         key: For estimators that draw random numbers, and for the noise of a `Noisy` reservoir.
         devices: Such as `jax.devices()`, to give each a segment of the rows. The model is the same
             to rounding. After `jax.distributed.initialize`, every process that owns one of them
@@ -95,16 +100,18 @@ def fit(
         >>> bool(jaxrc.metrics.nrmse(model(wave[:-1])[50:], wave[51:]) < 0.01)
         True
     """
-    check_system("reservoir", reservoir)
+    check_solvable("reservoir", reservoir)
     estimator = Ridge() if readout is None else as_estimator(readout)
     mesh, key = None if devices is None else as_mesh(devices), as_key(key)
     dtype, washout = system_dtype(reservoir), as_size("washout", washout, 0)
-    data = as_dataset(inputs, targets, reservoir.input_size, washout, dtype)
+    schema = schema_of(reservoir)._replace(outputs=None).filled(inputs, targets)
+    data = as_dataset(inputs, targets, reservoir.input_size, washout, dtype, schema)
     loss = getattr(estimator, "loss", None)
     warn_if_blunt(loss, data.targets)
 
     scaling, scaled = scale_inputs(reservoir, data, bool(standardize))
     check_inputs(reservoir, scaled.inputs)
+    check_variation(reservoir, data, bool(standardize), schema.inputs)
     options = FitOptions(key, bool(standardize), loss is as_loss("logistic"))
     if mesh is None:
         solve = functools.partial(fit_readout, estimator)
@@ -129,7 +136,8 @@ def fit(
         fitted, status = mark_fault(fitted, status, data_fault(data))
     else:
         report(Status(int(status)), estimator)
-    return Model(scaling, reservoir, fitted, status)
+    names = {"input_names": schema.inputs, "output_names": schema.outputs}
+    return Model(scaling, reservoir, fitted, status, **names)
 
 
 def fit_readout(
@@ -186,6 +194,32 @@ def scale_inputs(
         shift, scale = (xp.where(raw, i, xp.tile(a, alike)) for i, a in enumerate(moments))
     scaling = as_scaling(shift, scale, data.inputs.dtype)
     return scaling, data._replace(inputs=scaling.apply(data.inputs))
+
+
+def check_variation(
+    reservoir: AbstractSystem, data: Dataset, standardize: bool, names: Names
+) -> None:
+    """Warn of a constant channel that keeps its effect, or one that may be constant by rounding."""
+    if is_traced(data.inputs) or (standardize and data.inputs.dtype == np.float64):
+        return
+    columns = np.ascontiguousarray(data.inputs.T)
+    low, high = columns.min(1), columns.max(1)
+    still = ~has_variation(low, high, columns.dtype)
+    still[list(traits(reservoir).raw_channels)] = False
+    # A channel of ones is a bias, and a system needs at least one channel.
+    still &= low < high if standardize else (high != 1) & ~still.all()
+    for channel in np.flatnonzero(still)[:1]:
+        label = f"channel {repr(names[channel]) if names else channel} of `inputs`"
+        if standardize:
+            warn(
+                f"float32 cannot resolve {label}: it is {high[channel]:g} but for its last digit, "
+                f"and is ignored. Drop it, centre it, or {USE_FLOAT64}."
+            )
+        else:
+            warn(
+                f"The {label} is {high[channel]:g} throughout, so another value will give "
+                "arbitrary outputs. Drop it, or leave `standardize` on."
+            )
 
 
 def data_fault(data: Dataset) -> Int[Any, ""]:

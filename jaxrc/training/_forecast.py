@@ -1,5 +1,6 @@
 """Closed-loop forecasting."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,15 @@ import numpy as np
 from .._checks import as_size
 from .._memory import require_memory
 from .._padding import namespace, to_device
+from .._programs import is_direct
 from ..core import (
     AbstractSystem,
     Dataset,
     as_batch,
     as_loop,
     check_closable,
+    check_forecast,
+    check_history,
     check_system,
     forecast_after,
     forecasts,
@@ -29,21 +33,24 @@ def forecast(
     """Continue a series by feeding a one-step forecaster its own outputs.
 
     Args:
-        model: A system whose inputs are its outputs, followed by any known channels.
+        model: A system whose inputs are its outputs, followed by any known channels. If it has
+            names, each output is fed to the input of its name.
         history: `(time, input_size)`, the past of both. It drives the model from its initial state.
             Several histories come as a stack `(batch, time, input_size)`, or as a list of arrays of
             any lengths.
         steps: How many rows to forecast. Row 0 follows the last row of `history`.
         known: `(steps, input_size - output_size)`, the future of the known channels. Its row k
             belongs to the same instant as output row k, and the two produce row k + 1. Several
-            histories need a stack or a list, with one for each.
+            histories need a stack or a list, with one for each. If it and `history` are dated
+            frames, the rows of the forecast's dates are taken.
         fused: Run the history and the forecast inside a kernel of our own, which spares a GPU its
             launches for each step. It takes a small fitted ESN, full or reduced, with a linear
             readout. A CPU only interprets the kernel. Derivatives come from the ordinary scan.
 
     Returns:
         `(steps, output_size)` for one history, `(batch, steps, output_size)` for a stack, and a
-        list of `(steps, output_size)` arrays for a list.
+        list of `(steps, output_size)` arrays for a list. A direct call warns if the forecast
+        diverges, or if the history is too short for the model to forget its initial state.
 
     Examples:
         >>> import jax, numpy as np, jaxrc
@@ -69,10 +76,20 @@ def forecast(
         "lower `steps`",
     )
     if histories is None:
-        loop = as_loop(model, history, steps, known)
-        return fused_forecast(model, *loop) if fused else to_device(forecast_after(model, *loop))
+        past, future = as_loop(model, history, steps, known)
+        if fused:
+            check_history(model, past)
+            result = fused_forecast(model, past, future)
+        else:
+            inspect = functools.partial(check_history, model, past)
+            result = forecast_after(model, past, future, inspect)
+        check_forecast(model, past, result)
+        return result if fused else to_device(result)
 
-    futures = [None] * len(histories) if known is None else as_batch("known", known)
+    # Frames keep their names and dates until `as_loop` has seen them.
+    histories = history if listed else histories
+    given = [None] * count if known is None else as_batch("known", known)
+    futures: Any = known if is_listed("known", known) else given
     if len(futures) != len(histories):
         raise ValueError(
             f"`history` holds {len(histories)} series and `known` {len(futures)}, expected as "
@@ -87,6 +104,9 @@ def forecast(
         lengths = np.array([len(past) for past in pasts])
         data = Dataset(xp.concatenate(pasts), position=positions_in(lengths))
         result = forecasts(model, data, np.cumsum(lengths) - 1, xp.stack(futures))
+    check_history(model, min((past for past, _ in loops), key=len))
+    if is_direct():
+        any(check_forecast(model, past, own) for (past, _), own in zip(loops, result, strict=True))
     return [to_device(own) for own in result] if listed else to_device(result)
 
 

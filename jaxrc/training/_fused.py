@@ -14,8 +14,11 @@ from .._programs import is_direct, program
 from ..core import (
     AbstractSystem,
     LinearReadout,
+    assemble,
     batch_first,
+    fed_first,
     forecast_after,
+    loop_order,
     system_dtype,
     with_derivatives,
 )
@@ -85,6 +88,12 @@ def fused_forecast(
 ) -> Float[Array, "steps outputs"]:
     """The forecast of a model that `check_fusable` accepts. Derivatives come from the scan."""
     form: Any = exact_form(model)
+    if (order := loop_order(model)) is not None:
+        # The kernel feeds the first channels.
+        network, scaling = form.reservoir, jax.tree.map(lambda a: fed_first(a, order), form.scaling)
+        network = assemble(ESN, **vars(network) | {"B": fed_first(as_dense(network.B), order)})
+        form = Model(scaling, network, form.readout, form.status)
+        history = fed_first(history, order)
     if not is_direct():
         return _differentiable(form, history, known)
     return to_device(_forecast(form, history, known))

@@ -36,7 +36,7 @@ def split(model: AbstractSystem, trainable: Callable[[Any], Any] | None) -> tupl
     # A stand-in for each leaf tells apart two leaves that are the same array.
     marks = jax.tree.map(lambda _: object(), model)
     if trainable is None:
-        chosen = _leaves(marks) - _leaves(_settings(model, marks))
+        chosen = _leaves(marks) - _fields(model, marks, "settings")
     elif callable(trainable) and not isinstance(trainable, eqx.Module):
         chosen = _leaves(trainable(marks))
     else:
@@ -44,6 +44,7 @@ def split(model: AbstractSystem, trainable: Callable[[Any], Any] | None) -> tupl
             "`trainable` must be a function that picks parts of the model, such as "
             f"lambda m: (m.reservoir.B, m.readout), but is a {type(trainable).__name__}."
         )
+    chosen -= _fields(model, marks, "records")
     learns = jax.tree.map(lambda a, mark: eqx.is_inexact_array(a) and mark in chosen, model, marks)
     parameters, leaves = eqx.partition(model, learns)
     if not jax.tree.leaves(parameters):
@@ -84,10 +85,10 @@ def _close_loops(tree: PyTree) -> PyTree:
     return jax.tree.map(close, tree, is_leaf=lambda x: type(x) is Model)
 
 
-def _settings(model: AbstractSystem, marks: PyTree) -> list[Any]:
-    """The marks of the fields that are settings, in every system of `model`."""
+def _fields(model: AbstractSystem, marks: PyTree, trait: str) -> set[Any]:
+    """The marks of the fields that a trait lists, in every system of `model`."""
     pairs = zip(_parts(model, AbstractSystem), _parts(marks, AbstractSystem), strict=True)
-    return [getattr(marked, name) for system, marked in pairs for name in traits(system).settings]
+    return _leaves([getattr(own, name) for s, own in pairs for name in getattr(traits(s), trait)])
 
 
 def _leaves(tree: PyTree) -> set[Any]:

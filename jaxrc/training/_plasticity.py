@@ -19,6 +19,7 @@ from ..core import (
     as_unlabelled,
     check_system,
     run_outputs,
+    schema_of,
 )
 from ..families import ESN, assemble_esn, esn_update
 from ..linalg import (
@@ -75,7 +76,7 @@ def intrinsic_plasticity(
     dtype, washout = network.bias.dtype, as_size("washout", washout, 0)
     target = _as_target(network, mean, deviation)
     rate, epochs = as_positive("learning_rate", learning_rate, dtype), as_size("epochs", epochs)
-    data = as_unlabelled("inputs", inputs, network.input_size, washout, dtype)
+    data = as_unlabelled("inputs", inputs, network.input_size, washout, dtype, schema_of(network))
     scaled = scale_inputs(network, data, bool(standardize))[1].inputs
     xp, learning = namespace(scaled, rate), _Plastic(network, *target)
     marks = xp.stack([xp.asarray(rate) * data.weight, xp.asarray(data.positions == 0, dtype)], 1)

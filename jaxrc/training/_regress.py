@@ -58,7 +58,7 @@ def regress(
     def one_pass(e: AbstractEstimator) -> Any:
         return shared(e) if shared is not None and e.merges else estimate(e, reservoir, data, key)
 
-    estimator = estimator.plan(features, data.weight, one_pass)
+    estimator = estimator.plan(features, data.weight, one_pass, data.targets.shape[1])
     readout, status = one_pass(estimator)
     fallback = estimator.fallback()
     if fallback is None:

@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float
 
 from .._checks import as_dtype, as_positive, as_size
+from .._copying import Module
 from .._platform import choices
 from .._programs import program
 from ..core import AbstractSystem, LinearReadout
@@ -19,7 +20,7 @@ from ..linalg import matmul
 from ._groups import Layout, fold_groups
 
 
-class AbstractSummary(eqx.Module):
+class AbstractSummary(Module):
     """A representation of one sequence's outputs, which arrive a few steps at a time."""
 
     _name: ClassVar[str]

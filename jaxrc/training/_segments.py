@@ -192,17 +192,10 @@ def _hold(starts: State, reached: State, first: State, once: State, swing: State
     """Whether every start is the state that its predecessor reached, to rounding.
 
     The boundaries lie along the last axis. `first` is the initial state, and `once` what the first
-    pass reached. A few say little about how large an entry gets, and so about its rounding:
-    `swing` therefore stands beside them as further boundaries, which match.
+    pass reached. `swing` is the size that each entry had lately in the warm-up.
     """
-
-    def beside(a: Array, end: Array, size: Array) -> Array:
-        # A warm-up that ran away must not widen the tolerance.
-        return jnp.concatenate([a, jnp.fmin(size, jnp.abs(end).max(initial=0))], -1)
-
     mismatch = jax.tree.map(lambda a, b: jnp.abs(a - b).sum(-1), once, first)
-    ends, guesses = (jax.tree.map(beside, state, reached, swing) for state in (reached, starts))
-    return boundary_gap(ends, guesses, mismatch) <= 1
+    return boundary_gap(reached, starts, mismatch, swing) <= 1
 
 
 def _run(

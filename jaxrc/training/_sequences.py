@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Int
 
 from .._checks import as_real
+from .._frames import Schema, conform
 from ..core import Dataset, as_unlabelled, is_listed
 
 
@@ -44,19 +45,19 @@ class Sequences(NamedTuple):
             )
 
 
-def as_sequences(inputs: Any, input_size: int, dtype: np.dtype) -> Sequences:
+def as_sequences(inputs: Any, input_size: int, dtype: np.dtype, schema: Schema) -> Sequences:
     """Check one sequence, a stack or a list."""
     _refuse_ragged(inputs)
     form = "list"
     if not is_listed("inputs", inputs):
-        inputs = as_real("inputs", inputs)
+        inputs = as_real("inputs", conform("inputs", inputs, schema.inputs, schema.spacing))
         form = "stack" if inputs.ndim == 3 else "one"
         if input_size == 1 and inputs.ndim == 2 and inputs.shape[1] > 1:
             raise ValueError(
                 f"`inputs` has shape {inputs.shape}, expected (time, 1) or (batch, time, 1). If "
                 "each row is a sequence, pass `inputs[..., None]`."
             )
-    return Sequences(as_unlabelled("inputs", inputs, input_size, 0, dtype), form)
+    return Sequences(as_unlabelled("inputs", inputs, input_size, 0, dtype, schema), form)
 
 
 def _refuse_ragged(inputs: Any) -> None:

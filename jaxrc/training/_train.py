@@ -25,10 +25,22 @@ from ..core import (
     check_closable,
     check_inputs,
     check_one_step,
+    fed_first,
+    loop_order,
+    schema_of,
     system_dtype,
 )
 from ..families import check_working
-from ..readouts import Loss, as_loss, as_optimizer, descend, has_diverged, suits, warn_if_blunt
+from ..readouts import (
+    Loss,
+    as_loss,
+    as_optimizer,
+    at_scale,
+    descend,
+    has_diverged,
+    suits,
+    warn_if_blunt,
+)
 from ._fit import report
 from ._parameters import Fixed, keep_valid, split
 from ._windows import Windows, cut, mean_loss
@@ -99,11 +111,12 @@ def train(
     if patience is not None and validation is None:
         raise ValueError("`patience` needs `validation`, such as validation=0.2.")
     _check_horizon(model, horizon, window)
-    parameters, fixed = split(model, trainable)
     data, held = _divide(model, inputs, targets, validation, washout, window, batch_size, horizon)
+    parameters, fixed = split(model, trainable)
     if not all(suits(loss, part.targets) for part in (data, held or data)):
         report(Status.INVALID_LABELS, None)
     warn_if_blunt(loss, np.asarray(data.targets)[np.asarray(data.used)])
+    loss = at_scale(loss, data.targets, data.used)
     _require_room(model, data, batch_size, horizon)
 
     state, losses = optimizer.init(parameters), []
@@ -201,8 +214,10 @@ def _divide(
             raise ValueError(f"No {role} row has a target and lies past the washout of {washout}.")
         return cut(data, washout, window, batch_size is not None and role == "training")
 
+    schema = schema_of(model).filled(inputs, targets)
+
     def read(inputs: Any, targets: Any) -> Dataset:
-        data = as_dataset(inputs, targets, model.input_size, washout, system_dtype(model))
+        data = as_dataset(inputs, targets, model.input_size, washout, system_dtype(model), schema)
         if (channels := data.targets.shape[1]) != model.output_size:
             raise ValueError(
                 f"`targets` has {channels} channels and `model` {model.output_size} outputs, "
@@ -214,7 +229,8 @@ def _divide(
     data = read(inputs, targets)
     if horizon > 1:
         present = ~np.isnan(data.targets).any(1)
-        check_one_step("`targets`", data.targets, data.inputs, present, data.position)
+        ordered = fed_first(data.inputs, loop_order(model))
+        check_one_step("`targets`", data.targets, ordered, present, data.position)
     if batch_size is not None and window is None and data.position is None:
         raise ValueError("`batch_size` needs several series, or a `window` to cut this one by.")
     if validation is None:

@@ -84,10 +84,12 @@ def test_a_step_with_a_missing_target_is_left_out(name):
         np.ma.array(wild, mask=GAPS),
         pd.DataFrame(gaps).convert_dtypes(),
         np.where(GAPS, None, Y).tolist(),
-        np.where(GAPS, np.timedelta64("NaT", "s"), Y.astype(int).astype("timedelta64[s]")),
     )
     for form in forms:
         np.testing.assert_array_equal(numbers(call(targets=form)), expected)
+    durations = np.where(GAPS, np.timedelta64("NaT", "s"), Y.astype(int).astype("timedelta64[s]"))
+    with pytest.warns(UserWarning, match="`targets` holds durations.* 's'"):
+        np.testing.assert_array_equal(numbers(call(targets=durations)), expected)
     if name != "metrics.valid_time":
         assert not np.array_equal(numbers(call(targets=np.nan_to_num(gaps))), expected)
 

@@ -59,6 +59,8 @@ def layout(draw):
     ):
         # Exact fits of a few rows are at float32's limit. The answer is checked all the same.
         warnings.filterwarnings("ignore", "float32 cannot resolve this fit")
+        # Targets are missing at random, and histories of any length.
+        warnings.filterwarnings("ignore", "A row that lacks any target|A history of")
         yield np.random.default_rng(draw(st.integers(0, 999))), float(np.finfo(dtype).eps)
 
 

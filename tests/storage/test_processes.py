@@ -32,7 +32,16 @@ print(*set(sys.modules) - modules)
 def test_importing_changes_no_setting_starts_no_device_and_loads_no_extra():
     added = subprocess.check_output([sys.executable, "-c", IMPORT], text=True).split()
     packages = {name.split(".")[0] for name in added if not name.startswith("_")}
-    allowed = {"jaxrc", "jax", "numpy", "scipy", "threadpoolctl", "tqdm", "cython_runtime"}
+    allowed = {
+        "jaxrc",
+        "jax",
+        "numpy",
+        "scipy",
+        "threadpoolctl",
+        "tqdm",
+        "psutil",
+        "cython_runtime",
+    }
     assert "jaxrc" in packages and packages - sys.stdlib_module_names <= allowed
     lazy = [f"scipy.{name}" for name in ("linalg", "optimize", "signal", "sparse", "special")]
     lazy += [f"jaxrc.{name}" for name in ("cli", "export", "interop", "plot", "sklearn")]

@@ -6,6 +6,7 @@ import pytest
 
 import jaxrc
 from jaxrc import ESN, Chain, Concat, Feedback, Identity, Noisy, Parallel, Squares
+from jaxrc._frames import Schema
 from jaxrc.core import as_dataset, check_inputs, run_whole, traits
 from jaxrc.training import scale_inputs
 from tests.oracles import esn_states
@@ -61,7 +62,7 @@ def test_parts_that_all_run_whole_do_so_together():
 
 def test_bounds_and_time_steps_reach_the_scaling_through_copies():
     system = Chain(Concat(network(2), Identity(2)), Concat(Timed(5), Timed(5, 0.5)))
-    data = as_dataset(U, U, 2, 0, U.dtype)
+    data = as_dataset(U, U, 2, 0, U.dtype, Schema())
     scaled = scale_inputs(system, data, True)[1].inputs
     np.testing.assert_allclose(np.abs(scaled[:, 0]).max(), 0.8 * 0.5)
     np.testing.assert_array_equal(scaled[:, 1], U[:, 1])
@@ -82,8 +83,8 @@ def test_bounds_and_time_steps_reach_the_scaling_through_copies():
         (lambda n: Chain(n, Squares(4)), ValueError, "gives 3 outputs.*takes 4 inputs"),
         (lambda n: Concat(n, Identity(3)), ValueError, "takes 3 inputs.* 2"),
         (lambda n: Concat(n, jaxrc.VolterraKernel(2)), TypeError, "VolterraKernel"),
-        (lambda n: Chain(Noisy(n, 0.1), Squares(3)), TypeError, "around the whole"),
-        (lambda n: Feedback(Noisy(n, 0.1), 1), TypeError, "around the whole"),
+        (lambda n: Chain(Feedback(n, 1), Squares(3)), TypeError, "around the whole"),
+        (lambda n: Concat(Noisy(Feedback(n, 1), 0.1)), TypeError, "around the whole"),
         (lambda n: Concat(n, jax.tree.map(np.float32, n)), TypeError, "float32 and float64"),
         (lambda n: Concat(jax.tree.map(lambda a: a[None], n)), ValueError, "stack"),
         (lambda n: Noisy(n, -1), ValueError, "`scale`"),

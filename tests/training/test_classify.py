@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 import jaxrc
-from jaxrc.training._calibration import temperature
+from jaxrc._frames import Schema
+from jaxrc.training._calibration import calibrate
 from jaxrc.training._groups import lay_out
 from jaxrc.training._labels import as_array, as_labels
 from jaxrc.training._representations import _leading
@@ -28,7 +29,7 @@ def network(**settings):
 
 
 def blank(*lengths):
-    return as_sequences([np.zeros((n, 1)) for n in lengths], 1, np.dtype(float))
+    return as_sequences([np.zeros((n, 1)) for n in lengths], 1, np.dtype(float), Schema())
 
 
 def fit(kind="mean", inputs=INPUTS, labels=LABELS, reservoir=None, **options):
@@ -74,6 +75,10 @@ def test_one_long_sequence_does_not_pad_the_short_ones():
     groups = lay_out(blank(*lengths).data, 100).groups
     assert groups.targets.sum() == lengths.sum()
     assert groups.inputs.size < 6 * lengths.sum()
+
+
+def temperature(scores, targets):
+    return calibrate(scores, targets)[0]
 
 
 def test_the_temperature_recovers_a_true_one_and_stops_short_of_certainty():

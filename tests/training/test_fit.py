@@ -69,6 +69,7 @@ def test_states_are_never_all_held(float32):
     assert program.memory_analysis().temp_size_in_bytes < 2_000_000 * 500 * 4 / 5
 
 
+@pytest.mark.filterwarnings("ignore:A row that lacks any target")
 def test_a_step_with_any_missing_target_is_left_out():
     y = np.hstack([Y, U[:, :1]])
     y[::3, 0] = y[100:140, 1] = np.nan

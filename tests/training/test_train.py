@@ -160,7 +160,8 @@ def test_a_horizon_needs_a_forecasters_data_and_a_quantile_a_sharp_corner():
         warnings.catch_warnings(action="error"),
         pytest.raises(UserWarning, match="miss its level"),
     ):
-        jaxrc.train(small_model(), U, Y / 100, optimizer=SGD, steps=1, loss="quantile")
+        blunt = jaxrc.losses.Quantile(width=1e-3)
+        jaxrc.train(small_model(), U, Y / 100, optimizer=SGD, steps=1, loss=blunt)
 
 
 def test_a_frozen_reservoir_is_a_layer_of_a_users_own_model():
