@@ -9,7 +9,7 @@ from typing import Any
 
 from ._table import Dialect
 
-_FILE = "a .csv, .tsv, .parquet or .npy file, or text of whitespace-separated numbers"
+_FILE = "a .csv, .tsv, .xlsx, .parquet, .mat or .npy file, or text of whitespace-separated numbers"
 _SERIES = "write the rows to a .csv, .tsv, .txt or .npy file (default: CSV on standard output)"
 
 
@@ -131,7 +131,12 @@ def _data(command: argparse.ArgumentParser, inputs: str, targets: str | None) ->
     add("--inputs", **several, metavar="COLUMN", help=f"what the model reads (default: {inputs})")
     if targets is not None:
         add("--targets", **several, metavar="COLUMN", help=f"what it predicts (default: {targets})")
+    add(
+        "--time", **several, metavar="COLUMN", help="what tells the time (default: the first dates)"
+    )
     add = command.add_argument_group("reading files").add_argument
+    add("--date-format", metavar="FORMAT", help="as for strptime, such as %%d.%%m.%%Y")
+    add("--sheet", metavar="NAME", help="of a workbook (default: the first with data)")
     add("--separator", type=_character, metavar="CHAR", help="between cells; 'tab' for a tab")
     add(
         "--decimal",

@@ -1,15 +1,14 @@
 """Finding a table's columns, and reading their cells as numbers."""
 
-import datetime
-import itertools
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Float
 
 from .._text import count
+from ._dates import parse_dates
 from ._table import Column, Dialect, Table
 
 _CHOOSE = "name the columns to use with --inputs and --targets"
@@ -50,11 +49,17 @@ def find(table: Table, names: Iterable[str], source: str) -> list[int]:
 
 
 def usable(table: Table) -> list[int]:
-    """Every column but those that are empty or hold ISO dates, of which it warns."""
+    """Every column but the time. It warns of others that it leaves out: empty or dated ones."""
     places = []
     for place, column in enumerate(table.columns):
+        if table.time and place in table.time.places:
+            continue
         named = table.header is None or table.header[place]
-        if kind := "is empty" if is_empty(column) else _dates(column) and "holds dates":
+        if (
+            kind := "is empty"
+            if is_empty(column)
+            else _holds_dates(table, column) and "holds dates"
+        ):
             if named or not is_empty(column):
                 message = f"Left out the column {name_of(table, place)!r}, which {kind}."
                 warnings.warn(message, stacklevel=1)
@@ -74,29 +79,32 @@ def is_empty(column: Column) -> bool:
     return not isinstance(column, np.ndarray) and not any(column)
 
 
-def check_times(table: Table) -> None:
-    """Rows are taken as steps, so refuse those of totals, and warn of ISO dates out of order."""
+def is_numeric(table: Table, place: int) -> bool:
+    """Whether a column's first value is a number, or it has none."""
+    if isinstance(column := table.columns[place], np.ndarray):
+        return True
+    absent = _absent(table.dialect)
+    first = next((cell for cell in column if cell not in absent), "0")
+    return _numeral(table.dialect).fullmatch(first) is not None
+
+
+def check_footer(table: Table) -> None:
+    """Rows are taken as steps, so refuse those of totals."""
     first, numeral = table.columns[0], _numeral(table.dialect)
     if not isinstance(first, np.ndarray):
         absent = _absent(table.dialect)
         given = [(row, cell) for row, cell in enumerate(first) if cell not in absent]
         times = [cell for _, cell in given]
-        while times and not numeral.fullmatch(times[-1]) and not _dates(times[-1:]):
+        while times and not numeral.fullmatch(times[-1]) and not times[-1][0].isdigit():
             times.pop()
-        if 0 < len(times) < len(given) and (_dates(times) or all(map(numeral.fullmatch, times))):
+        if 0 < len(times) < len(given) and (
+            all(map(numeral.fullmatch, times)) or _holds_dates(table, times)
+        ):
             row, word = given[len(times)]
             raise ValueError(
                 f"Data row {row + 1} of `{table.path}` starts with {word!r:.60}, unlike those "
                 f"above it. Pass --footer {len(first) - row} to end the table before it, or "
                 "--missing if that stands for no value."
-            )
-    for place, column in enumerate(table.columns):
-        dates = _dates(column)
-        if (falls := sum(b < a for a, b in itertools.pairwise(dates))) > 0:
-            warnings.warn(
-                f"The dates in {name_of(table, place)!r} go back in time at {count(falls, 'row')}. "
-                "Rows are taken in the file's order: sort it, oldest first.",
-                stacklevel=1,
             )
 
 
@@ -138,7 +146,8 @@ def _not_numbers(table: Table, place: int, odd: list[str]) -> str:
         f"The column {name_of(table, place)!r:.80} of `{table.path}` has "
         f"{count(len(odd), 'cell')} that cannot be read as a number, from data row {row}: "
         f"{', '.join(f'{cell!r:.40}' for cell in kinds[:3])}{' and others' * (len(kinds) > 3)}. "
-        f"If it is not data, {_CHOOSE}. Otherwise pass --decimal or --thousands for its marks, "
+        f"If it is not data, {_CHOOSE}; if it holds dates, pass --time and --date-format. "
+        "Otherwise pass --decimal or --thousands for its marks, "
         "--missing for each text or number that stands for no value, --separator if the row was "
         "not split, or --skip N or --footer N for lines that are not the table's."
     )
@@ -161,13 +170,8 @@ def _plain(name: str) -> str:
     return re.sub(r"^'+|^column (?=\d+$)", "", " ".join(name.casefold().split()))
 
 
-def _dates(column: Column) -> Sequence[datetime.datetime]:
-    """The column's dates, if it holds ISO dates alone. 20240131 counts as a number."""
-    if isinstance(column, np.ndarray):
-        return []
-    try:
-        cells = (cell if cell[4:5] == "-" else "" for cell in column if cell)
-        dates = [datetime.datetime.fromisoformat(cell) for cell in cells]
-    except ValueError:
-        return []
-    return [date if date.tzinfo else date.replace(tzinfo=datetime.UTC) for date in dates]
+def _holds_dates(table: Table, column: Column) -> bool:
+    """20240131 counts as a number."""
+    if isinstance(column, np.ndarray) or _numeral(table.dialect).fullmatch(max(column)):
+        return False
+    return parse_dates(table.path, column) is not None

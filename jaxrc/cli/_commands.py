@@ -9,13 +9,23 @@ import jax
 import numpy as np
 
 from .._atomic import atomic_write
+from .._frames import Spacing
 from .._text import count, status_name
 from ..core import AbstractSystem, system_dtype, traits
 from ..reduction import reduce
 from ..storage import save
 from ..training import Classifier, forecast
 from . import _figures
-from ._data import Data, Series, by_names, for_model, gather, is_forecaster, open_known, open_table
+from ._data import (
+    Data,
+    by_names,
+    fed_places,
+    for_model,
+    gather,
+    is_forecaster,
+    open_known,
+    open_table,
+)
 from ._models import (
     as_system,
     compare,
@@ -28,6 +38,8 @@ from ._models import (
 )
 from ._outputs import check_series_output, write_series
 from ._report import Report
+from ._table import Table
+from ._time import check_times, rows_after
 
 
 def run_predict(saved: Any, options: Namespace, report: Report) -> None:
@@ -42,13 +54,13 @@ def run_predict(saved: Any, options: Namespace, report: Report) -> None:
     washout = _washout(options, len(inputs))
     show_data(report, options.file, data)
     _show_no_targets(report, model, data)
-    if dropped := len(table.columns[0]) - len(data.inputs):
+    if dropped := data.dropped:
         warnings.warn(
             f"--gaps drop left out {count(dropped, 'row')}, so the predictions do not line up with "
             "the file's rows. With --gaps hold they do.",
             stacklevel=1,
         )
-    predicted, names = _finite(outputs_of(model, data.inputs)), output_names(model, data)
+    predicted, names = outputs_of(model, data.inputs), output_names(model, data)
     scored = predicted[washout : len(inputs)], None if targets is None else targets[washout:]
     if scored[1] is not None:
         error = error_of(*scored)  # pyright: ignore[reportArgumentType]
@@ -88,7 +100,9 @@ def run_forecast(saved: Any, options: Namespace, report: Report) -> None:
     data = for_model(table, options, model, scored=False)
     given = data.input_names if table.header else None
     inputs = given if options.inputs else getattr(model, "input_names", None) or given
-    future = _known(model, options, inputs and inputs[model.output_size :])
+    fed = fed_places(model)
+    others = inputs and [name for place, name in enumerate(inputs) if place not in fed]
+    future = _known(model, options, others, table, data)
     if future is None and options.steps is None:
         raise ValueError("Pass --steps N, the number of rows to forecast.")
     show_data(report, options.file, data)
@@ -98,16 +112,18 @@ def run_forecast(saved: Any, options: Namespace, report: Report) -> None:
         report.show("Known", f"{options.known}, {text}", known_columns=future.columns)
         show_columns(report, future)
     steps = len(known) if known is not None else options.steps
-    predicted = _finite(forecast(model, data.inputs, steps, known=known))
-    own = data.input_names[: model.output_size]
+    predicted = np.asarray(forecast(model, data.inputs, steps, known=known))
+    own = tuple(data.input_names[place] for place in fed)
     names = output_names(model, data._replace(target_names=own))
     write_series(options.output, predicted, names, "forecast", report)
     if options.plot is not None:
-        history = data.inputs[-2 * steps :, : model.output_size]
+        history = data.inputs[-2 * steps :, fed]
         _figures.draw(options.plot, "Forecast", predicted, None, names, history=history)
 
 
-def _known(model: AbstractSystem, options: Namespace, names: Any) -> Data | None:
+def _known(
+    model: AbstractSystem, options: Namespace, names: Any, history: Table, past: Data
+) -> Data | None:
     """The future of the inputs that the model does not predict."""
     size = model.input_size - model.output_size
     if options.known is None:
@@ -120,7 +136,8 @@ def _known(model: AbstractSystem, options: Namespace, names: Any) -> Data | None
         return None
     if not size:
         raise ValueError(f"`{options.model}` predicts all its inputs, so leave out --known.")
-    table = open_known(options.known, options)
+    table = rows_after(open_known(options.known, options, history), past.times, options.steps)
+    check_times(table, Spacing.RISING)
     places = by_names(table, names if table.header else None, size)
     if len(places) != size:
         raise ValueError(
@@ -128,12 +145,12 @@ def _known(model: AbstractSystem, options: Namespace, names: Any) -> Data | None
             "that the model does not predict, in order."
         )
     known = gather(table, places, [], options.gaps, system_dtype(model))
-    if (rows := len(known.inputs)) < len(table.columns[0]):
+    if known.dropped:
         raise ValueError(
             f"`{options.known}` has gaps, and to drop their rows would shift the future. Fill "
             "them, or pass --gaps hold."
         )
-    if rows < (options.steps or 0):
+    if (rows := len(known.inputs)) < (options.steps or 0):
         raise ValueError(f"`{options.known}` has {rows} rows, and --steps is {options.steps}.")
     return known
 
@@ -230,10 +247,3 @@ def _washout(options: Namespace, rows: int) -> int:
     if options.washout >= rows:
         raise ValueError(f"--washout is {options.washout}, which leaves none of the {rows} rows.")
     return options.washout
-
-
-def _finite(outputs: Any) -> Series:
-    outputs = np.asarray(outputs)
-    if (bad := ~np.isfinite(outputs).all(axis=1)).any():
-        warnings.warn(f"The model reaches NaN or infinity at row {bad.argmax() + 1}.", stacklevel=1)
-    return outputs

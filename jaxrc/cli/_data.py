@@ -9,10 +9,13 @@ import numpy as np
 from jaxtyping import Float
 
 from .._checks import check_values
+from .._frames import Spacing
 from .._text import count
-from ..core import AbstractSystem, system_dtype
-from ._columns import check_times, find, is_empty, matches, name_of, numbers, usable
-from ._table import Dialect, Table, is_text, read_table
+from ..core import AbstractSystem, loop_order, schema_of, system_dtype, warn_of_partial_rows
+from ._columns import check_footer, find, is_empty, matches, name_of, numbers, usable
+from ._reading import read_table, unused_options
+from ._table import Dialect, Table
+from ._time import check_times, describe_time, with_time
 
 Series = Float[np.ndarray, "time channels"]
 
@@ -30,27 +33,33 @@ class Data(NamedTuple):
     """Whether the names are worth saving: the file has a header, or only a part of it is used."""
     columns: list[dict[str, Any]]
     """Each column's name, range and count of gaps, by which a user can see a misreading."""
+    dropped: int
+    """How many rows were left out for their gaps."""
+    times: np.ndarray | None
+    time_text: str | None
+    """What the report says of them."""
 
     def pairs(self) -> tuple[Series, Series | None]:
         """Each row of the inputs, with the row that should be predicted from it."""
-        if self.ahead and self.targets is not None:
-            return self.inputs[:-1], self.targets[1:]
-        return self.inputs, self.targets
+        if self.targets is None:
+            return self.inputs, None
+        # `gather` has warned of the rows that lack some targets, by their names.
+        targets = np.where(np.isnan(self.targets).any(axis=1, keepdims=True), np.nan, self.targets)
+        return (self.inputs[:-1], targets[1:]) if self.ahead else (self.inputs, targets)
 
 
-def open_table(path: str, options: Namespace) -> Table:
+def open_table(path: str, options: Namespace, history: Table | None = None) -> Table:
     table = read_table(path, Dialect(*(getattr(options, name) for name in Dialect._fields)))
-    check_times(table)
-    return table
+    check_footer(table)
+    return with_time(table, options, history)
 
 
-def open_known(path: str, options: Namespace) -> Table:
-    """A second file, spelt as the first is. The lines to skip are the first file's alone."""
-    own = {"skip": 0, "footer": 0}
-    if not is_text(path):
-        own = Dialect(missing=options.missing)._asdict()
+def open_known(path: str, options: Namespace, history: Table) -> Table:
+    """A second file, spelt as the first is. The sheet and the lines to skip are not shared."""
+    unshared = "skip", "footer", "sheet", *unused_options(path)
+    own = {name: Dialect._field_defaults[name] for name in unshared}
     try:
-        return open_table(path, Namespace(**vars(options) | own))
+        return open_table(path, Namespace(**vars(options) | own), history)
     except ValueError as error:
         if "--skip" not in str(error) and "--footer" not in str(error):
             raise
@@ -61,6 +70,7 @@ def open_known(path: str, options: Namespace) -> Table:
 
 def for_fitting(table: Table, options: Namespace, dtype: np.dtype) -> Data:
     """Either list of columns stands in for the other, and every usable column for both."""
+    check_times(table, Spacing.EVEN)
     inputs = find(table, options.inputs or (), "--inputs")
     targets = find(table, options.targets or (), "--targets") or inputs or usable(table)
     if not inputs or set(targets) <= set(inputs):
@@ -70,6 +80,7 @@ def for_fitting(table: Table, options: Namespace, dtype: np.dtype) -> Data:
 
 def for_model(table: Table, options: Namespace, model: AbstractSystem, scored: bool = True) -> Data:
     """The columns that a saved model takes, and if `scored` any that hold its targets."""
+    check_times(table, schema_of(model).spacing)
     input_names, output_names = (getattr(model, f"{s}_names", None) for s in ("input", "output"))
     if options.inputs:
         inputs = _in_order(table, options.inputs, input_names, "--inputs")
@@ -81,7 +92,7 @@ def for_model(table: Table, options: Namespace, model: AbstractSystem, scored: b
         targets = _in_order(table, options.targets, output_names, "--targets")
         require_columns(table, targets, model.output_size, "output", "--targets")
     elif scored and is_forecaster(model):
-        targets = inputs[: model.output_size]
+        targets = [inputs[place] for place in fed_places(model)]
     elif scored:
         found = [matches(table, name) for name in output_names or ()]
         if all(len(own) == 1 and not is_empty(table.columns[own[0]]) for own in found):
@@ -114,9 +125,14 @@ def _in_order(
 
 
 def is_forecaster(model: AbstractSystem) -> bool | None:
-    """Whether the model's outputs are its first inputs, or `None` if it has no names to tell by."""
+    """Whether the model's outputs are among its inputs, or `None` without names to tell by."""
     inputs, outputs = getattr(model, "input_names", None), getattr(model, "output_names", None)
-    return None if inputs is None or outputs is None else inputs[: len(outputs)] == outputs
+    return None if inputs is None or outputs is None else set(outputs) <= set(inputs)
+
+
+def fed_places(model: AbstractSystem) -> list[int]:
+    """The inputs that a closed loop feeds the outputs to."""
+    return list((loop_order(model) or range(model.input_size))[: model.output_size])
 
 
 def by_names(table: Table, names: Sequence[str] | None, size: int) -> list[int]:
@@ -163,12 +179,19 @@ def gather(
         )
     if len(set(names.values())) < len(names):
         find(table, names.values(), "the command")
+    if len(lengths := {len(table.columns[place]): names[place] for place in places}) > 1:
+        (rows, name), (others, other), *_ = lengths.items()
+        raise ValueError(
+            f"`{table.path}` has {rows} values of {name!r} and {others} of {other!r}; name "
+            "variables of one length with --inputs and --targets."
+        )
     values = np.stack([numbers(table, place) for place in places], axis=1)
     check_values(table.path, values, dtype, missing=True)
     columns = [_describe(table, *pair) for pair in zip(names.values(), values.T, strict=True)]
-    values = values[_kept_rows(table, values[:, : len(inputs)], columns, gaps)]
+    rows, kept = len(values), _kept_rows(table, values[:, : len(inputs)], columns, gaps)
+    values = values[kept]
     wanted = values[:, [places.index(place) for place in targets]]
-    _warn_of_partial_rows(wanted, [names[place] for place in targets])
+    warn_of_partial_rows(wanted, [names[place] for place in targets], 0)
     whole = inputs == targets == list(range(len(table.columns)))
     return Data(
         _held(values[:, : len(inputs)]),
@@ -178,6 +201,9 @@ def gather(
         ahead,
         table.header is not None or not whole,
         columns,
+        rows - len(values),
+        table.time.values[kept] if table.time and len(table.time.values) == rows else None,
+        describe_time(table),
     )
 
 
@@ -186,17 +212,6 @@ def _describe(table: Table, name: str, values: Float[np.ndarray, " time"]) -> di
         raise ValueError(f"The column {name!r} of `{table.path}` has no values.")
     missing = len(values) - len(known)
     return {"name": name, "least": known.min(), "most": known.max(), "missing": missing}
-
-
-def _warn_of_partial_rows(targets: Series, names: list[str]) -> None:
-    absent = np.isnan(targets)
-    if len(partial := absent[absent.any(axis=1) & ~absent.all(axis=1)]):
-        warnings.warn(
-            "A row that lacks any target is not fitted or scored, which leaves out known targets "
-            f"in {count(len(partial), 'row')}. {names[partial.sum(axis=0).argmax()]!r} is missing "
-            "from the most.",
-            stacklevel=1,
-        )
 
 
 def _kept_rows(

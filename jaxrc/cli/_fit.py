@@ -59,6 +59,9 @@ def run_fit(options: Namespace, report: Report) -> None:
         chosen["tolerance"] = usual if options.tolerance is None else options.tolerance
     text = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
     report.show("Settings", text, settings=chosen | {"washout": washout})
+    if search.limited:
+        report.show("Precision", "float32 bounds the penalty; JAX_ENABLE_X64=1 may do better")
+    report.write(precision_limited=search.limited)
 
     report.progress("fitting the best")
     reservoir = search.build(key=best.key, **best.settings)

@@ -19,6 +19,7 @@ from ..core import (
     sizes,
     system_dtype,
     traits,
+    warn_if_nonfinite,
 )
 from ..families import ESN, check_fitted
 from ..metrics import nrmse
@@ -67,7 +68,9 @@ def outputs_of(model: AbstractSystem, inputs: Series) -> Series:
     """`model(inputs)` on the host. Short runs are sequential, so one program serves them all."""
     if len(inputs) * sizes(model).weights > _SHORT_RUN:
         return np.asarray(model(inputs))
-    return run_outputs(model, Dataset(as_inputs(model, inputs)), cut=False)[1]
+    outputs = run_outputs(model, Dataset(as_inputs(model, inputs)), cut=False)[1]
+    warn_if_nonfinite(outputs)
+    return outputs
 
 
 def error_of(predicted: Any, targets: Series) -> float:
@@ -85,8 +88,10 @@ def show_data(report: Report, path: str, data: Data) -> None:
 
 
 def show_columns(report: Report, data: Data) -> None:
-    """Each column's role, range and gaps."""
+    """The times, and each column's role, range and gaps."""
     names = data.input_names, data.target_names
+    if data.time_text is not None:
+        report.show("Time", data.time_text)
     for column in data.columns if data.named else ():
         roles = [
             r for r, own in zip(("input", "target"), names, strict=True) if column["name"] in own

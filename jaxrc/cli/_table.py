@@ -1,13 +1,13 @@
-"""Reading a file into named columns of cells."""
+"""Tables as named columns of cells, and the reading of text into them."""
 
 import itertools
+import operator
 import re
-import shutil
+import statistics
 import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,8 @@ Column = np.ndarray | Sequence[str]
 # A bare "#" would drop a row that starts with a spreadsheet's #N/A, and shift time unnoticed.
 _COMMENTS = ("# ", "#\n")
 _NUMERAL = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
-_SCHEMA = "select name from parquet_schema(?)"
+_SNIFF = """select Delimiter, Escape from sniff_csv(?, header = false, all_varchar = true,
+    quote = '"', comment = '', sample_size = -1, null_padding = true)"""
 _ABOVE_AND_BELOW = "--skip N or --footer N for lines above the header or below the table"
 
 
@@ -36,10 +37,18 @@ class Dialect(NamedTuple):
     skip: int = 0
     footer: int = 0
     missing: Sequence[str] = ()
+    sheet: str | None = None
 
     def changed(self, *options: str) -> list[str]:
         """Those of `options` that the user has set."""
         return [name for name in options if getattr(self, name) != self._field_defaults[name]]
+
+
+class Time(NamedTuple):
+    places: list[int]
+    """The columns that tell it."""
+    values: np.ndarray
+    """A date or a number for each row."""
 
 
 class Table(NamedTuple):
@@ -49,20 +58,13 @@ class Table(NamedTuple):
     header: Sequence[str] | None
     columns: Sequence[Column]
     dialect: Dialect
+    time: Time | None = None
 
 
-def is_text(path: str) -> bool:
-    return Path(path).suffix.lower() not in (".npy", ".parquet")
-
-
-def read_table(path: str, dialect: Dialect) -> Table:
-    """The file's columns, or a `ValueError` that names the file, the cause and the option."""
+def read_text(path: str, dialect: Dialect) -> Table:
+    """Plain numbers, or a table with separators."""
     suffix = Path(path).suffix.lower()
     layout = dialect.changed("separator", "decimal", "thousands", "header")
-    if not is_text(path):
-        if unused := layout + dialect.changed("encoding", "skip", "footer"):
-            raise ValueError(f"--{unused[0]} is for text files, and `{path}` is not one.")
-        return (_read_npy if suffix == ".npy" else _read_parquet)(path, dialect)
     lines = _read_lines(path, dialect)
     if not layout:
         try:
@@ -80,7 +82,7 @@ def read_table(path: str, dialect: Dialect) -> Table:
         else:
             if suffix in (".csv", ".tsv"):
                 _warn_of_lost_cells(path, lines, numbers.ndim == 1)
-            return _of_numbers(path, numbers, dialect)
+            return of_numbers(path, numbers, dialect)
     return _read_csv(path, lines, dialect)
 
 
@@ -112,19 +114,10 @@ def _warn_of_blank_lines(path: str, lines: list[str]) -> None:
         )
 
 
-def _of_numbers(path: str, numbers: np.ndarray, dialect: Dialect) -> Table:
+def of_numbers(path: str, numbers: np.ndarray, dialect: Dialect) -> Table:
     if numbers.ndim not in (1, 2):
         raise ValueError(f"`{path}` has shape {numbers.shape}, expected (time, channels).")
     return Table(path, None, list(np.asarray(shape_series(path, numbers)).T), dialect)
-
-
-def _read_npy(path: str, dialect: Dialect) -> Table:
-    with open(path, "rb") as file:
-        try:
-            numbers = np.lib.format.read_array(file, allow_pickle=False)
-        except (ValueError, TokenError) as error:
-            raise ValueError(f"`{path}` is not a .npy array of numbers: {error}") from None
-    return _of_numbers(path, numbers, dialect)
 
 
 def _read_lines(path: str, dialect: Dialect) -> list[str]:
@@ -144,49 +137,28 @@ def _read_lines(path: str, dialect: Dialect) -> list[str]:
     return ["\n" if line.strip(" ") == "\n" else line for line in kept]
 
 
-def _duckdb(path: str) -> Any:
+def duckdb_for(path: str) -> Any:
     with needs_extra("tables", "duckdb", f"Reading the table `{path}`"):
         import duckdb
     return duckdb
 
 
-# DuckDB is given a copy under a plain name, since it would take a user's as a pattern or a URL.
-def _read_parquet(path: str, dialect: Dialect) -> Table:
-    duckdb = _duckdb(path)
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
-        copy = shutil.copyfile(path, f"{folder}/table.parquet")
-        try:
-            relation = connection.read_parquet(copy, hive_partitioning=False)
-            rows = relation.project("coalesce(columns(*)::varchar, '')").fetchall()
-            _, *names = (n for (n,) in connection.execute(_SCHEMA, [copy]).fetchall())
-        except duckdb.Error as error:
-            cause = str(error).partition("\n")[0].replace(copy, path)
-            raise ValueError(f"`{path}` cannot be read as Parquet: {cause}") from None
-        # DuckDB renames one of two columns that differ only in case. Nested ones add names here.
-        header = names if len(names) == len(relation.columns) else relation.columns
-        return _of_rows(path, header, rows, dialect)
-
-
 def _read_csv(path: str, lines: list[str], dialect: Dialect) -> Table:
-    cells = _split(path, lines, dialect)
-    rows = _even_rows(path, cells)
-    if dialect.header is None and any(map(_NUMERAL.fullmatch, rows[0])):
-        raise ValueError(
-            f"The first full row of `{path}` holds numbers: {rows[0]!r:.100}. Pass --no-header if "
-            "it is data, or --header if it names the columns. If it has been split wrongly, pass "
-            f"--decimal or --separator, or {_ABOVE_AND_BELOW}."
-        )
-    # DuckDB passes over blank lines, and over a title where it can tell one.
-    text = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
-    read = len(cells) + sum(cell.count("\n") for row in cells for cell in row if cell)
-    if len(text) > read:
+    usual = "\t" if path.lower().endswith(".tsv") else ";"
+    separator = dialect.separator or (usual if dialect.decimal == "," else None)
+    cells = _split(path, lines, separator)
+    above = _title_rows(cells) if separator is None and dialect.header is None else 0
+    rows = _even_rows(path, cells[above:])
+    table = of_cells(path, rows, dialect)
+    if title := [row for row in cells[:above] if any(row) and not row[0].startswith("#")]:
         warnings.warn(
-            f"Skipped {count(len(text) - read, 'line')} above the header of `{path}`, from "
-            f"{text[0]!r:.60}. --skip does so without this warning.",
+            f"Skipped {count(len(title), 'line')} above the header of `{path}`, from "
+            f"{', '.join(title[0])!r:.60}. --skip does so without this warning.",
             stacklevel=1,
         )
-    header, body = (None, rows) if dialect.header is False else (rows[0], rows[1:])
-    if long := [cell for row in body for cell in row if "\n" in cell]:
+    if long := [
+        cell for row in rows[dialect.header is not False :] for cell in row if "\n" in cell
+    ]:
         warnings.warn(
             f"Quotes in `{path}` join several lines into {count(len(long), 'cell')}, from "
             f"{long[0]!r:.60}. If those lines are rows, remove the stray quotes.",
@@ -194,40 +166,56 @@ def _read_csv(path: str, lines: list[str], dialect: Dialect) -> Table:
         )
     if len(rows[0]) == 1 and _NUMERAL.fullmatch(rows[-1][0]):
         _warn_of_blank_lines(path, lines)
-    return _of_rows(path, header, body, dialect)
+    return table
 
 
-def _split(path: str, lines: list[str], dialect: Dialect) -> list[tuple[str | None, ...]]:
-    """Every cell as text, the header's too, so that nothing is retyped. None pads a short row."""
-    duckdb = _duckdb(path)
-    # No cell reads as None, since no line holds a carriage return.
-    options: dict[str, Any] = {"header": False, "all_varchar": True, "na_values": "\r"}
-    options |= {"comment": "", "sample_size": -1, "hive_partitioning": False}
-    # Left to guess, DuckDB would take the rows between two apostrophes for one cell.
-    options["quotechar"] = '"'
-    usual = "\t" if path.lower().endswith(".tsv") else ";"
-    if separator := dialect.separator or (usual if dialect.decimal == "," else None):
-        width = 1 + max(line.count(separator) for line in lines)
-        options |= {"auto_detect": False, "sep": separator, "escapechar": '"'}
-        options |= {"columns": {f"c{place}": "VARCHAR" for place in range(width)}}
-        options |= {"null_padding": True, "parallel": False}
-    elif dialect.header is not None:
-        options["skiprows"] = 0
+def _split(path: str, lines: list[str], separator: str | None) -> list[list[str]]:
+    """Every cell as text, the header's too, so that nothing is retyped, without spaces around."""
+    duckdb, escape = duckdb_for(path), '"'
+    # DuckDB is given a copy under a plain name, since it would take a user's as a pattern or a URL.
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
         (copy := Path(folder, "table.csv")).write_text("".join(lines), "utf-8", newline="")
         try:
-            return connection.read_csv(str(copy), **options).fetchall()
+            if separator is None:
+                [(separator, found)] = connection.execute(_SNIFF, [str(copy)]).fetchall()
+                escape = found if found == "\\" else escape
+            width = 1 + max(line.count(str(separator)) for line in lines)
+            # None pads a short row. No cell reads as None, since no line holds a carriage return.
+            options = {"na_values": "\r", "null_padding": True, "parallel": False, "comment": ""}
+            options |= {"header": False, "auto_detect": False, "hive_partitioning": False}
+            options |= {"sep": separator, "quotechar": '"', "escapechar": escape}
+            columns = {f"c{place}": "VARCHAR" for place in range(width)}
+            rows = connection.read_csv(str(copy), columns=columns, **options).fetchall()
         except duckdb.Error as error:
             raise ValueError(
                 f"`{path}` is not a table with equally many cells in each row and its quotes "
                 f"closed. Pass {_ABOVE_AND_BELOW}, or name its --separator."
             ) from error
+    return [[cell.strip() for cell in row if cell is not None] for row in rows]
 
 
-def _even_rows(path: str, rows: list[tuple[str | None, ...]]) -> list[list[str]]:
-    """Rows of one width, without the spaces around their cells. Empty cells may trail."""
-    given = [[cell.strip() for cell in row if cell is not None] for row in rows]
-    given = list(itertools.dropwhile(lambda row: not any(row), given)) or [[""]]
+def _title_rows(rows: list[list[str]]) -> int:
+    """How many of the first rows have fewer or more cells than most rows have."""
+    lengths = [(len(row), len(list(itertools.dropwhile(operator.not_, row[::-1])))) for row in rows]
+    cells, filled = statistics.mode(lengths[::-1])
+    return next(place for place, own in enumerate(lengths) if own[0] >= filled and own[1] <= cells)
+
+
+def of_cells(path: str, rows: list[list[str]], dialect: Dialect) -> Table:
+    """From rows of one width, of which the first is the header unless --no-header says not."""
+    if dialect.header is None and any(map(_NUMERAL.fullmatch, rows[0])):
+        raise ValueError(
+            f"The first full row of `{path}` holds numbers: {rows[0]!r:.100}. Pass --no-header if "
+            "it is data, or --header if it names the columns. If it has been split wrongly, pass "
+            f"--decimal or --separator, or {_ABOVE_AND_BELOW}."
+        )
+    header, body = (None, rows) if dialect.header is False else (rows[0], rows[1:])
+    return of_rows(path, header, body, dialect)
+
+
+def _even_rows(path: str, rows: list[list[str]]) -> list[list[str]]:
+    """Rows of one width. Empty cells may trail."""
+    given = list(itertools.dropwhile(lambda row: not any(row), rows)) or [[""]]
     width = len(given[0])
     for row in given:
         if any(row[width:]) or (len(row) < width and any(row) and any(given[0][len(row) :])):
@@ -239,7 +227,7 @@ def _even_rows(path: str, rows: list[tuple[str | None, ...]]) -> list[list[str]]
     return [row[:width] + [""] * (width - len(row)) for row in given]
 
 
-def _of_rows(
+def of_rows(
     path: str, header: Sequence[str] | None, rows: Sequence[Sequence[str]], dialect: Dialect
 ) -> Table:
     if not (filled := [place for place, row in enumerate(rows) if any(row)]):

@@ -84,7 +84,10 @@ def test_the_error_names_the_option_that_works(written, name):
     ("content", "warning"),
     [
         (f"Gauge 7\n\n{CLEAN}", "Skipped 1 line above the header .* 'Gauge 7'"),
-        (beside("day", DATES), "Left out the column 'day', which holds dates"),
+        (
+            beside("day,due", [f"{d},{d}" for d in DATES]),
+            "Left out the column 'due', which holds d",
+        ),
         (beside("notes", [""] * 60), "Left out the column 'notes', which is empty"),
         (CLEAN.replace("\n0.0,", "\n,\n0.0,"), "Left out 1 empty row"),
     ],
@@ -206,8 +209,8 @@ def test_parquet(written, tmp_path):
     )
     duckdb.sql(query).write_parquet(str(tmp_path / "plain.parquet"))
     path = written((tmp_path / "plain.parquet").read_bytes(), "a[b].parquet")
-    with pytest.warns(UserWarning, match="'day', which holds dates"):
-        data = read(path, "--gaps", "hold")
+    data = read(path, "--gaps", "hold")
+    np.testing.assert_array_equal(data.times, DATES[:4])
     assert data.input_names == ("x", "n")
     np.testing.assert_array_equal(data.inputs.T, [np.arange(4) / 3, [0, 1, 1, 3]])
     with pytest.raises(ValueError, match="--skip is for text files"):
@@ -228,7 +231,9 @@ def test_a_missing_extra(written, monkeypatch, capsys):
     assert "pip install duckdb" in capsys.readouterr().err
 
 
-@pytest.mark.filterwarnings("ignore:Left out the column 'Date'", "ignore:A row that lacks any")
+@pytest.mark.filterwarnings(
+    "ignore:The dates in 'Date' (are unevenly spaced at 2|repeat)", "ignore:A row that lacks any"
+)
 @pytest.mark.parametrize(
     ("name", "separator", "rows", "places", "options", "absent"),
     [
