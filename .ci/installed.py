@@ -28,7 +28,9 @@ def main_job() -> None:
 
 
 def fit_table() -> None:
-    Path("some.csv").write_text("level\n" + "".join(f"{np.sin(t / 3)}\n" for t in range(500)))
+    days = np.datetime64("2020-01-01") + np.arange(500)
+    rows = "".join(f"{day},{np.sin(t / 3)},\n" for t, day in enumerate(days))
+    Path("some.csv").write_text(f"day,level\n{rows}")
     command = [Path(sys.executable).with_name("jaxrc"), "fit", "some.csv", "--size", "20"]
     result = subprocess.run([*command, "--no-reduce"], capture_output=True, text=True)
     assert "Traceback" not in result.stderr, result.stderr
@@ -39,10 +41,10 @@ def fit_table() -> None:
 LINEAR = jaxrc.LinearSystem([[0.5]], [[1.0]], [[1.0]])
 USES = {
     "continuous": lambda: jaxrc.ContinuousESN(2, 4, key=KEY)(np.ones((3, 2))),
-    "control": lambda: jaxrc.interop.to_control(LINEAR),
+    "control": lambda: jaxrc.interop.from_control(jaxrc.interop.to_control(LINEAR)),
     "export": lambda: jaxrc.export.step(LINEAR).serialize(),
     "plot": lambda: jaxrc.plot.eigenvalues(LINEAR),
-    "sklearn": lambda: jaxrc.sklearn.ESNRegressor().get_params(),
+    "sklearn": lambda: jaxrc.sklearn.ESNRegressor(5, penalty=1.0).fit(np.eye(9), np.arange(9)),
     "tables": fit_table,
 }
 
@@ -58,6 +60,7 @@ if sys.argv[1] == "bare":
             raise SystemExit(f"The use of `{extra}` did not ask for that extra.")
     print("The main job runs, and each missing extra gives its command.")
 else:
+    main_job()
     for use in USES.values():
         use()
     print("Each extra works.")

@@ -45,6 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             report.fail(error)
             return 1
         except KeyboardInterrupt:
+            if argv is None:
+                # An ordinary exit would wait for whatever XLA is still compiling or computing.
+                os._exit(130)
             return 130
     return 0
 

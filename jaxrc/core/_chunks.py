@@ -45,10 +45,11 @@ def even_chunks(rows: int, most: int) -> int:
     return -(-rows // -(-rows // most))
 
 
-def chunking(system: Sizes, width: int, rows: int, cut: bool) -> Chunking:
+def chunking(system: Sizes, width: int, rows: int, cut: bool, cost: int = 0) -> Chunking:
     """For a direct call on `rows` rows, whose inputs and outputs are at most `width` wide.
 
     A run that is not `cut` into lanes stops at its last row, so one capacity serves every length.
+    `cost` is how many numbers a consumer goes through for each row, if it takes them one by one.
     """
     work = max(system.weights + system.states + width, 1)
     if not cut:
@@ -56,6 +57,7 @@ def chunking(system: Sizes, width: int, rows: int, cut: bool) -> Chunking:
         return Chunking(capacity, min(capacity, max(_MOST_WORK // (8 * work), 1)))
     timely = max(_power_below(_MOST_WORK // work), _LONG_ROWS)
     most = min(_power_below(most_rows(width, system.dtype.itemsize)), timely, _MOST_ROWS)
+    most = min(most, max(_power_below(_MOST_WORK // (4 * cost)), _FEW_ROWS)) if cost else most
     count = even_chunks(rows, most)
     coarse = [size for size in _SMALL_LADDER if size >= count and work < _SMALL_SYSTEM]
     # Padding is not run, but it is allocated, which a long chunk notices.

@@ -57,6 +57,7 @@ def rollout(
     cut: bool = True,
     whole: bool = False,
     sums: bool = False,
+    cost: int = 0,
 ) -> tuple[State, Carry]:
     """The last state, and `carry` after `consume` has been given every row.
 
@@ -72,6 +73,7 @@ def rollout(
         whole: Whether all rows must come as one chunk. Its size is then from a finer ladder.
         sums: Whether `consume` only adds matrix products to `carry`. It then compiles quickly, and
             may overwrite `carry`, which spares a wide run a copy of it.
+        cost: As for `chunking`. It keeps chunks short enough for Ctrl-C to be seen.
     """
     if isinstance(data, Padded):
         return scan_padded(system, state, data, PADDED_BLOCK, consume, carry)
@@ -85,7 +87,7 @@ def rollout(
         return state, _consume(
             consume, carry, _chunk(data, outputs, 0, len(data.inputs), times), False
         )
-    for piece in _pieces(system, data.inputs, state, cut, not ordered):
+    for piece in _pieces(system, data.inputs, state, cut, not ordered, cost):
         state, last = piece.state, piece.first + piece.count == len(data.inputs)
         chunk = _chunk(data, piece.outputs, piece.first, piece.count, piece.times())
         narrow = chunk.outputs.size <= _NARROW * len(chunk.index)
@@ -174,7 +176,12 @@ class _Piece(NamedTuple):
 
 
 def _pieces(
-    system: AbstractRecurrence | None, inputs: np.ndarray, state: Any, cut: bool, interleaved: bool
+    system: AbstractRecurrence | None,
+    inputs: np.ndarray,
+    state: Any,
+    cut: bool,
+    interleaved: bool,
+    cost: int = 0,
 ) -> Iterator[_Piece]:
     rows, width = inputs.shape
     if system is None:
@@ -182,7 +189,7 @@ def _pieces(
     else:
         known, width = sizes(system), max(width, system.output_size)
         state = _start(system, np.zeros(inputs.shape[1], inputs.dtype)) if state is None else state
-    capacity, most = chunking(known, width, rows, cut)
+    capacity, most = chunking(known, width, rows, cut, cost)
     advance = _run_quickly if known.gathers or capacity <= _FEW_STEPS else _run_chunk
     with progress(rows, "Running", "rows") if rows > most else contextlib.nullcontext() as bar:
         for first in range(0, rows, most):

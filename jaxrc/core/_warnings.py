@@ -12,7 +12,7 @@ from .._checks import is_traced, warn
 _MOST_TESTED_OUTPUTS = 64
 _MANY_ROWS = 0.1
 # A forecast may leave the range of the data by this many times that range.
-_MOST_RANGES = 3
+_MOST_RANGES = 2
 _LEAST_ROWS_FOR_A_RANGE = 32
 
 

@@ -70,6 +70,10 @@ class AbstractEstimator(Module):
         """How many directions the weights are confined to, which takes a first pass to draw."""
         return None
 
+    def row_cost(self, features: int, outputs: int) -> int:
+        """How many numbers each row updates, if the rows are learnt one by one."""
+        return 0
+
     def plan(
         self,
         features: int,

@@ -247,6 +247,9 @@ class RLS(AbstractOnlineEstimator[_Recursion]):
         status = jnp.where(limited & (status == Status.SUCCESS), Status.LOW_PRECISION, status)
         return readout, jnp.where(self.penalty > 0, status, Status.INVALID_PENALTY)
 
+    def row_cost(self, features: int, outputs: int) -> int:
+        return features * (features + outputs)
+
     def _remembers(self, features: int, dtype: np.dtype) -> Any:
         """Whether a penalty outlasts the wait for its next turn."""
         forgetting = self.forgetting if is_traced(self.forgetting) else float(self.forgetting)

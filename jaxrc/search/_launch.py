@@ -4,16 +4,18 @@ A CPU runs the many small kernels of one batch on one core, so there several bat
 Threads only call compiled code: JAX's settings, such as its precision, do not reach other threads.
 """
 
+import concurrent.futures
 import contextlib
 import os
 import re
+import sys
 import threading
+import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import equinox as eqx
-import jax
 import threadpoolctl
 from jax.sharding import Mesh
 
@@ -24,6 +26,7 @@ from ._program import Batch, Job, Outcome, program
 # Such a call blocks one of XLA's threads until the others have done its work. As many at once as
 # there are threads would wait for ever.
 _BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
+_POLL = 5e-4
 
 
 def most_threads(mesh: Mesh) -> int:
@@ -36,8 +39,9 @@ def most_threads(mesh: Mesh) -> int:
 class Launcher:
     """Starts rounds of one job's batches, in the order given."""
 
-    def __init__(self, job: Job, mesh: Mesh, pool: ThreadPoolExecutor) -> None:
-        self._job, self._mesh, self._pool = replicate(job, mesh), mesh, pool
+    def __init__(self, job: Job, mesh: Mesh, threads: int) -> None:
+        self._job, self._mesh = replicate(job, mesh), mesh
+        self._slots, self._started = threading.Semaphore(threads), []
         self._programs: dict[bool, Any] = {}
         self._turn: Any = contextlib.nullcontext()
 
@@ -56,11 +60,30 @@ class Launcher:
         """The scores and statuses to come, as `(devices, members, columns)`."""
         compiled = self.compiled(batches, use_qr)
 
-        def run() -> Outcome:
-            with self._turn:
-                return jax.block_until_ready(compiled(self._job, batches, use_qr, self._mesh))
+        future: Future[Outcome] = Future()
 
-        return self._pool.submit(run)
+        def run() -> None:
+            with self._slots, self._turn:
+                if not future.set_running_or_notify_cancel():
+                    return
+                try:
+                    outcome = compiled(self._job, batches, use_qr, self._mesh)
+                    # A daemon that is inside `block_until_ready` at exit aborts the process.
+                    while not all(array.is_ready() for array in outcome):
+                        time.sleep(_POLL)
+                    future.set_result(outcome)
+                except Exception as error:
+                    future.set_exception(error)
+
+        self._started = [*(other for other in self._started if not other.done()), future]
+        # A batch cannot be stopped. Unlike a pool's threads, a daemon is not waited for at exit.
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+    def close(self, wait: bool) -> None:
+        """Drop the batches that have not begun, and perhaps wait for the others."""
+        running = [future for future in self._started if not future.cancel()]
+        concurrent.futures.wait(running, None if wait else 0)
 
 
 @contextlib.contextmanager
@@ -69,9 +92,9 @@ def launching(job: Job, mesh: Mesh, threads: int) -> Iterator[Launcher]:
     import scipy.linalg  # noqa: F401  JAX calls its LAPACK, which must be loaded to be limited.
 
     crowded = mesh.devices[0].platform == "cpu" and threads * mesh.size > 1
-    pool = ThreadPoolExecutor(threads)
+    launcher = Launcher(job, mesh, threads)
     with threadpoolctl.threadpool_limits(1, "blas") if crowded else contextlib.nullcontext():
         try:
-            yield Launcher(job, mesh, pool)
+            yield launcher
         finally:
-            pool.shutdown(cancel_futures=True)
+            launcher.close(wait=not isinstance(sys.exception(), KeyboardInterrupt))

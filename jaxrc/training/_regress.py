@@ -99,6 +99,7 @@ def accumulate(
         "ordered": estimator.ordered,
         "whole": estimator.holds_rows,
         "sums": estimator.merges,
+        "cost": estimator.row_cost(*shapes[:2]),
     }
     return rollout(reservoir, data, Partial(add_chunk, estimator), empty, **order)[1]
 

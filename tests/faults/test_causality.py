@@ -30,7 +30,7 @@ class Normaliser(jaxrc.AbstractSystem):
 
 @functools.cache
 def built(name):
-    network = functools.partial(jaxrc.ESN, 1, 50, bias_scale=0, spectral_radius=0.5, key=KEY)
+    network = functools.partial(jaxrc.ESN, 1, 50, bias_scale=0, spectral_radius=0.8, key=KEY)
     return {
         "network": network,
         "slow": lambda: network(leak=0.2),

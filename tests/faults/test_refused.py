@@ -1,5 +1,7 @@
 """Jobs that must work whatever their units, their number of outputs or how they are composed."""
 
+import threading
+
 import jax
 import numpy as np
 import pytest
@@ -147,3 +149,24 @@ def test_memory_is_that_of_the_processs_control_group(line, files, tmp_path, mon
     assert 1e8 < _memory.host_bytes.__wrapped__() < np.inf
     monkeypatch.setattr(_memory, "_OWN_GROUPS", tmp_path / "own")
     assert _memory.host_bytes.__wrapped__() == 5000
+
+
+def test_ctrl_c_does_not_wait_for_a_sweeps_batch(monkeypatch):
+    began, released, ended = (threading.Event() for _ in range(3))
+
+    def batch(*_):
+        began.set()
+        released.wait(20)
+        ended.set()
+        return ()
+
+    def interrupted(_):
+        began.wait(20)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxrc.search._launch.Launcher.compiled", lambda *_: batch)
+    monkeypatch.setattr("jaxrc.search._launch.Future.result", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        jaxrc.sweep(lambda key: network(), {}, U, Y, key=KEY)
+    assert began.is_set() and not ended.is_set()
+    released.set()
