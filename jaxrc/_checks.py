@@ -3,7 +3,7 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -291,6 +291,21 @@ def warn_if_unresolved(name: str, series: Any, dtype: DTypeLike) -> None:
             f"{np.dtype(dtype)} cannot resolve channel {lost[0]} of `{name}`: it spans "
             f"{spread[lost[0]]:.3g} and rounding moves it by {moved[lost[0]]:.3g}. "
             f"Centre and rescale it, or {USE_FLOAT64}."
+        )
+
+
+def warn_of_partial_rows(targets: Any, names: Sequence[str] | None, *, few: bool = False) -> None:
+    """Warn if many rows that have a target, or even a `few`, are left out for lack of another."""
+    if is_traced(targets) or targets.shape[1] < 2 or not (absent := np.isnan(targets)).any():
+        return
+    some = ~absent.all(axis=1)
+    if len(partial := absent[absent.any(axis=1) & some]) > (0 if few else max(some.sum() / 10, 9)):
+        most = partial.sum(axis=0).argmax()
+        warn(
+            "A row that lacks any target is not fitted or scored, which leaves out known targets "
+            f"in {len(partial):,} row{'s' * (len(partial) > 1)}. "
+            f"{repr(names[most]) if names else f'Channel {most}'} is missing from the most; fit "
+            "and score it by itself."
         )
 
 

@@ -65,7 +65,9 @@ def names_of(value: Any) -> Names:
 def _columns(value: Any) -> Names:
     if hasattr(type(value), "columns"):
         return _as_names(value.columns)
-    return (name,) if isinstance(name := getattr(value, "name", None), str) else None
+    # Other libraries' arrays have names too, such as a path in a file.
+    series = hasattr(value, "to_frame") and getattr(value, "ndim", 1) == 1
+    return (value.name,) if series and isinstance(value.name, str) and value.name else None
 
 
 def _as_names(labels: Any) -> Names:

@@ -21,6 +21,7 @@ from ._checks import (
     is_traced,
     shape_series,
     warn_if_unresolved,
+    warn_of_partial_rows,
 )
 from ._frames import conform, names_of
 from ._padding import stop_gradient, to_device
@@ -93,6 +94,7 @@ def _as_pair(predictions: ArrayLike, targets: ArrayLike) -> tuple[_Series, _Seri
     warn_if_unresolved("targets", wanted, dtype)
     if not is_traced(wanted) and np.isnan(np.asarray(wanted)).any(axis=1).all():
         raise ValueError(f"All {len(wanted)} rows of `targets` hold NaN: nothing is left to score.")
+    warn_of_partial_rows(wanted, None)
     with np.errstate(over="ignore"):
         return predicted.astype(dtype), wanted.astype(dtype)
 

@@ -25,6 +25,7 @@ from .._programs import program
 from .._text import record
 from ..core import (
     AbstractSystem,
+    check_solvable,
     drive,
     system_dtype,
     traits,
@@ -81,6 +82,7 @@ def processing_capacity(
         key: Draws the inputs.
     """
     check_working("system", system)
+    check_solvable("system", system)
     reservoir, lags = reservoir_of(system), _as_lags(lags)
     size, itemsize = reservoir.output_size, system_dtype(reservoir).itemsize
     steps = max(50 * size, 20_000) if steps is None else as_size("steps", steps)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from .._checks import is_traced
 from .._programs import program
 from .._text import record
-from ..core import AbstractSystem, as_built_in, assemble, system_dtype
+from ..core import AbstractSystem, as_built_in, assemble, check_solvable, system_dtype
 from ..families import ESN, LinearSystem, check_working
 from ..linalg import DENSE_SIZE
 from ._contraction import contraction
@@ -45,6 +45,7 @@ def echo_state_conditions(system: AbstractSystem) -> EchoStateConditions:
     condition alone, and `echo_state_test` then decides for the inputs at hand.
     """
     check_working("system", system)
+    check_solvable("system", system)
     reservoir = as_built_in(reservoir_of(system))
     bound, proved = _prove(reservoir)
     radius, refuted = _refute(reservoir)
@@ -62,6 +63,7 @@ def has_echo_state_property(system: AbstractSystem) -> Bool[Array, ""]:
     result is false although the property is not ruled out.
     """
     check_working("system", system)
+    check_solvable("system", system)
     if is_exact(system := as_built_in(system), (LinearSystem,)):
         return linear_forgets(as_linear(system).A)
     reservoir = reservoir_of(system)

@@ -13,6 +13,7 @@ from ..core import (
     AbstractSystem,
     check_inputs,
     check_system,
+    schema_of,
     system_dtype,
 )
 from ..families import Model, VolterraKernel

@@ -27,6 +27,7 @@ from ..core import (
     as_inputs,
     as_loop,
     check_closable,
+    check_solvable,
     fed_first,
     loop_order,
     run_outputs,
@@ -67,6 +68,7 @@ def lyapunov_spectrum(
         -0.693
     """
     check_working("model", model)
+    check_solvable("model", model)
     driven = " For a system that is driven, use `conditional_lyapunov_spectrum`."
     check_closable(model, driven)
     steps, size = as_size("steps", steps), model.state_size + model.output_size
@@ -106,6 +108,7 @@ def conditional_lyapunov_spectrum(
         True
     """
     check_working("system", system)
+    check_solvable("system", system)
     inputs = as_inputs(system, inputs)
     count = _as_count(count, max(system.state_size, 1), len(inputs), inputs.dtype)
     washout = _as_washout(washout, len(inputs), "rows of `inputs`")

@@ -11,7 +11,7 @@ from .._checks import as_washout, is_traced
 from .._memory import require_memory
 from .._padding import pad_rows, padded_size
 from .._programs import is_direct, program
-from ..core import AbstractSystem, Dataset, WithState, as_inputs, run_outputs
+from ..core import AbstractSystem, Dataset, WithState, as_inputs, check_solvable, run_outputs
 from ..families import Model, check_working
 from ..linalg import safe_norm, singular_values
 from ._runs import reservoir_of
@@ -40,6 +40,7 @@ def effective_rank(
         2.0
     """
     check_working("system", system)
+    check_solvable("system", system)
     inputs = as_inputs(system, inputs)
     washout = as_washout(
         len(inputs) // 10 if washout is None else washout, len(inputs), "rows of `inputs`"

@@ -13,6 +13,8 @@ from ._table import Column, Dialect, Table
 
 _CHOOSE = "name the columns to use with --inputs and --targets"
 _MOST_NAMED = 20
+# A spreadsheet may write dates as counts of days, which no reader can tell from data.
+_TIMES = ("date", "time", "datetime", "timestamp")
 
 
 def name_of(table: Table, place: int) -> str:
@@ -70,6 +72,12 @@ def usable(table: Table) -> list[int]:
             )
         else:
             places.append(place)
+            if _plain(name := name_of(table, place)) in _TIMES and is_numeric(table, place):
+                warnings.warn(
+                    f"The column {name!r} holds numbers, and is taken as data. If it tells the "
+                    f"time, pass --time; otherwise {_CHOOSE}.",
+                    stacklevel=1,
+                )
     if not places:
         raise ValueError(f"`{table.path}` has no column of numbers. {_listing(table)}")
     return places

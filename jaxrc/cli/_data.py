@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from .._checks import check_values
+from .._checks import check_values, warn_of_partial_rows
 from .._frames import Spacing
 from .._text import count
-from ..core import AbstractSystem, loop_order, schema_of, system_dtype, warn_of_partial_rows
+from ..core import AbstractSystem, loop_order, schema_of, system_dtype
 from ._columns import check_footer, find, is_empty, matches, name_of, numbers, usable
 from ._reading import read_table, unused_options
 from ._table import Dialect, Table
@@ -191,7 +191,7 @@ def gather(
     rows, kept = len(values), _kept_rows(table, values[:, : len(inputs)], columns, gaps)
     values = values[kept]
     wanted = values[:, [places.index(place) for place in targets]]
-    warn_of_partial_rows(wanted, [names[place] for place in targets], 0)
+    warn_of_partial_rows(wanted, [names[place] for place in targets], few=True)
     whole = inputs == targets == list(range(len(table.columns)))
     return Data(
         _held(values[:, : len(inputs)]),

@@ -91,5 +91,5 @@ from ._traits import (
     step_one,
     traits,
 )
-from ._warnings import warn_if_nonfinite, warn_if_transposed, warn_of_partial_rows
+from ._warnings import warn_if_nonfinite, warn_if_transposed
 from ._wrapper import AbstractWrapper

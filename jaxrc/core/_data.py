@@ -14,10 +14,10 @@ from .._checks import (
     is_traced,
     shape_series,
     warn_if_unresolved,
+    warn_of_partial_rows,
 )
 from .._frames import Schema, Spacing, conform, times_of
 from .._padding import namespace, pad_rows
-from ._warnings import warn_of_partial_rows
 
 _VALIDATION = "a fraction in (0, 1) or an (inputs, targets) pair"
 

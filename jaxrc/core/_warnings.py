@@ -1,6 +1,5 @@
 """What a direct call says of data, or of a result, that cannot be trusted."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from .._checks import is_traced, warn
 
 # Testing every number of a wide run would slow it, and a state that is lost stays lost.
 _MOST_TESTED_OUTPUTS = 64
-_MANY_ROWS = 0.1
 # A forecast may leave the range of the data by this many times that range.
 _MOST_RANGES = 2
 _LEAST_ROWS_FOR_A_RANGE = 32
@@ -63,23 +61,6 @@ def warn_if_diverged(
         "of a series that has a trend."
     )
     return True
-
-
-def warn_of_partial_rows(
-    targets: Float[Any, "rows outputs"], names: Sequence[str] | None, share: float = _MANY_ROWS
-) -> None:
-    """Warn if over this share of the rows that have a target are left out for lack of another."""
-    if is_traced(targets) or targets.shape[1] < 2 or not (absent := np.isnan(targets)).any():
-        return
-    some = ~absent.all(axis=1)
-    if len(partial := absent[absent.any(axis=1) & some]) > share * some.sum():
-        most = partial.sum(axis=0).argmax()
-        warn(
-            "A row that lacks any target is not fitted or scored, which leaves out known targets "
-            f"in {len(partial):,} row{'s' * (len(partial) > 1)}. "
-            f"{repr(names[most]) if names else f'Channel {most}'} is missing from the most; give "
-            "it a model of its own."
-        )
 
 
 def warn_if_transposed(name: str, steps: int, channels: int, ratio: int) -> None:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._checks import as_scalar, as_weights, is_traced, require_host
 from .._programs import program
 from ..analysis import as_linear, check_channels, evenly, factorize, hankel_values
-from ..core import AbstractSystem, as_built_in, assemble, check_system, system_dtype
+from ..core import AbstractSystem, as_built_in, assemble, check_solvable, system_dtype
 from ..families import LinearSystem, Model, ProjectedSystem, StateAffine, assemble_linear
 from ..linalg import matmul
 
@@ -115,7 +115,7 @@ def change_basis(system: AbstractSystem, T: ArrayLike) -> AbstractSystem:
     Linear and state-affine systems and models keep their kind. Any other is wrapped, with a flat
     state. A singular T raises in a direct call, and gives NaN under a transformation.
     """
-    check_system("system", system)
+    check_solvable("system", system)
     size, T = system.state_size, as_weights("T", T, system_dtype(system))
     if T.shape != (size, size):
         raise ValueError(f"`T` has shape {T.shape}, expected ({size}, {size}).")

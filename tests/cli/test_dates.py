@@ -69,6 +69,9 @@ def test_what_the_reader_cannot_know(tmp_path):
     data = read(path, "--time", "day", "clock", "--date-format", "%d/%m/%Y %H.%M.%S")
     assert data.input_names == ("a", "b") and (data.times == hours).all()
 
+    FRAME.assign(Date=45_000 + np.arange(len(U))).to_csv(path, index=False)
+    with pytest.warns(UserWarning, match="'Date' holds numbers.*--time"):
+        read(path)
     FRAME.assign(t=np.delete(np.arange(101) / 10, 4)).to_csv(path, index=False)
     with pytest.warns(UserWarning, match=r"from 0\.3 to 0\.5"):
         assert read(path, "--time", "t").input_names == ("a", "b")

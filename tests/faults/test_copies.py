@@ -124,7 +124,10 @@ def test_half_precision_runs_but_is_not_solved_in(half):
         return jax.tree.map(lambda a: a.astype(half) if eqx.is_inexact_array(a) else a, system)
 
     table = calls()
-    for name in ("fit", "fit_classifier", "reduce", "balanced_projection", "gramians", "h2_norm"):
+    names = """fit fit_classifier reduce balanced_projection gramians h2_norm change_basis
+        echo_state_conditions has_echo_state_property processing_capacity effective_rank
+        lyapunov_spectrum conditional_lyapunov_spectrum"""
+    for name in names.split():
         [(_, parameter)] = [pair for pair in arguments("system") if pair[0] == name]
         with pytest.raises(TypeError, match=f"`{parameter}` computes in {np.dtype(half)}"):
             table[name](**{parameter: cast(table[name].keywords[parameter])})

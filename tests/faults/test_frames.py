@@ -48,6 +48,13 @@ def test_a_fit_keeps_names_and_matches_every_series_to_the_first(tmp_path):
     np.testing.assert_allclose(mixed(X), fit([X, X], [NEXT[FED]] * 2)(X), rtol=1e-12)
 
 
+def test_the_name_of_another_librarys_array_is_not_a_channels():
+    class Stored(np.ndarray):
+        name = "/run/inputs"
+
+    assert fit(X.to_numpy().view(Stored)).input_names is None
+
+
 def test_columns_are_found_by_name_and_renamed_ones_are_taken_in_order():
     model = fit()
     expected, state = model(X.to_numpy()), model.init_state()
