@@ -91,6 +91,18 @@ def memo(module: Any) -> dict[Any, Any]:
     return _memos.setdefault(key, (weakref.ref(module, forget), {}))[1]
 
 
+def per_module(function: F) -> F:
+    """A function of one module, kept in its `memo`."""
+
+    @functools.wraps(function)
+    def cached(module: Any) -> Any:
+        if function not in (known := memo(module)):
+            known[function] = function(module)
+        return known[function]
+
+    return cast(F, cached)
+
+
 class _Recent:
     """The programs used last. JAX frees a program together with its jitted function."""
 

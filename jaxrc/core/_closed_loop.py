@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from .._frames import Order, Schema
 from .._padding import namespace, pad_rows
-from .._programs import is_direct
+from .._programs import is_direct, per_module
 from ._data import Dataset, Padded
 from ._recurrence import AbstractRecurrence, State, system_dtype
 from ._rollout import run_outputs
@@ -20,6 +20,7 @@ from ._traits import Step, Traits, step_lanes, step_one, traits
 _FEW_LOOPS, _MANY_LOOPS = 4, 32
 
 
+@per_module
 def loop_order(model: AbstractRecurrence) -> Order:
     """Which inputs the outputs are fed to: those of the same names, or else the first."""
     return Schema(*traits(model).names).order

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from .._checks import check_values, shape_series, warn
 from .._frames import Schema, Spacing, conform, times_of
 from .._padding import namespace
-from .._programs import is_direct
+from .._programs import is_direct, per_module
 from .._times import following, rises, show_time
 from ._closed_loop import fed_first, in_input_order, loop_order
 from ._data import Dataset
@@ -135,6 +135,7 @@ def _fed(model: AbstractRecurrence, inputs: Any) -> Any:
     return fed_first(inputs, loop_order(model))[..., : model.output_size]
 
 
+@per_module
 def _fed_moments(model: AbstractRecurrence) -> tuple[np.ndarray, np.ndarray] | None:
     """The mean and the deviation in training of the channels that are fed back, if it kept them."""
     if (moments := traits(model).input_moments) is None:
