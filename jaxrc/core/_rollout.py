@@ -71,8 +71,8 @@ def rollout(
         ordered: Whether a chunk's rows must be in the order of time, which costs a copy.
         cut: As for `run_outputs`.
         whole: Whether all rows must come as one chunk. Its size is then from a finer ladder.
-        sums: Whether `consume` only adds matrix products to `carry`. If narrow it then compiles
-            quickly, and if wide it overwrites `carry`, which spares a copy.
+        sums: Whether `consume` only adds matrix products to `carry`. It then compiles quickly, and
+            may overwrite `carry`, which spares a wide run a copy of it.
         cost: As for `chunking`. It keeps chunks short enough for Ctrl-C to be seen.
     """
     if isinstance(data, Padded):
@@ -220,7 +220,7 @@ def consume_chunk(consume: Any, carry: Any, chunk: Chunk, transposed: bool) -> A
 
 
 _consume, _sum_narrow = program(consume_chunk), program(consume_chunk, quick=1)
-_sum_wide = program(consume_chunk, donated=1)
+_sum_wide = program(consume_chunk, quick=2, donated=1)
 
 
 def _masked(xp: Any, targets: Any, weight: Any) -> Any:
