@@ -113,7 +113,12 @@ def test_no_exported_system_is_left_out():
     assert systems - set().union(*map(classes, built)) == others
 
 
-@pytest.mark.parametrize("name", SYSTEMS)
+SLOW = {"continuous", "plastic", "blocks", "deep", "parallel", "noisy", "barron", "es2n", "own"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in SYSTEMS]
+)
 def test_system(name, tmp_path):
     """One test, since its parts share a model and the programs compiled for it."""
     build = SYSTEMS[name]

@@ -58,6 +58,7 @@ def results(directories, job):
 
 
 @pytest.mark.parametrize("name", worker.LEAKS)
+@pytest.mark.slow
 def test_every_process_saves_the_same_right_model(directories, name):
     first, second = (jaxrc.load(path / f"{name}.npz") for path in directories)
     assert eqx.tree_equal(first, second)

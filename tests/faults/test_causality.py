@@ -69,6 +69,7 @@ def test_outputs_never_depend_on_later_inputs(name, first, count, power):
         assert_rows_agree(outputs, np.asarray(scanned(system, loud)))
 
 
+@pytest.mark.slow
 def test_a_loud_segment_on_one_device_does_not_excuse_another(float32):
     quiet = 1e-6 * np.random.default_rng(0).normal(size=(6000, 1))
     inputs = np.where(np.arange(6000)[:, None] > 3000, 1e6 * quiet, quiet)

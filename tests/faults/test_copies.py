@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import jaxrc
 from tests.hardening.calls import U, Y, arguments, calls
-from tests.hardening.test_accepted import SLOW, numbers
+from tests.hardening.test_accepted import numbers
 from tests.oracles import count_compilations
 from tests.test_every_system import KEY, SYSTEMS
 
@@ -44,6 +44,7 @@ def ways(tmp_path_factory):
 @given(
     order=st.permutations(["copy", "deepcopy", "pickle", "joblib", "save"]), seed=st.integers(0, 9)
 )
+@pytest.mark.slow
 def test_any_chain_of_copies_gives_the_same_system(name, ways, order, seed):
     original = same = SYSTEMS[name](jax.random.fold_in(KEY, seed), 0.5)
     for way in order[: 1 + seed] if name != "volterra" else ["pickle", "deepcopy"]:
@@ -51,10 +52,8 @@ def test_any_chain_of_copies_gives_the_same_system(name, ways, order, seed):
         assert eqx.tree_equal(same, original, typematch=True), way
 
 
-@pytest.mark.parametrize(
-    ("name", "parameter"),
-    [pytest.param(n, p, marks=[pytest.mark.slow] * (n in SLOW)) for n, p in SYSTEM_ARGUMENTS],
-)
+@pytest.mark.parametrize(("name", "parameter"), SYSTEM_ARGUMENTS)
+@pytest.mark.slow
 def test_a_copy_gives_the_same_in_every_function_and_compiles_nothing(name, parameter, ways):
     call = calls()[name]
     expected, given = call(), call.keywords[parameter]

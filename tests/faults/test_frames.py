@@ -113,6 +113,7 @@ def test_a_closed_loop_feeds_each_output_to_the_input_of_its_name():
 
 
 @pytest.mark.filterwarnings("ignore:.*(goes unseen|Raise the sizes)")
+@pytest.mark.slow
 def test_training_sweeps_and_reductions_close_their_loops_by_name():
     """The oracle has its channels in the loop's order, and the same weights for each."""
     order = [2, 1, 0]

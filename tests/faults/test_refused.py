@@ -34,6 +34,7 @@ def fit(reservoir, targets=Y, readout=RIDGE):
     ],
     ids=["ridge", "rank", "cv", "constrained"],
 )
+@pytest.mark.slow
 def test_memory_is_linear_in_the_outputs(readout, monkeypatch):
     """Copies of two targets must each get the readout that the two get alone."""
     monkeypatch.setattr(_memory, "device_bytes", lambda: 3e9)
@@ -43,6 +44,7 @@ def test_memory_is_linear_in_the_outputs(readout, monkeypatch):
     assert many.penalty == few.penalty
 
 
+@pytest.mark.slow
 def test_a_sweep_of_many_outputs(monkeypatch):
     monkeypatch.setattr("jaxrc.search._study.device_bytes", lambda: 8e9)
     options = dict(key=KEY, penalties=[1e-3], washout=20, devices=jax.devices()[:1])
@@ -78,6 +80,7 @@ LINEAR = {
 
 
 @pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.slow
 def test_whatever_is_linear_gets_the_exact_tools(name):
     system = LINEAR[name]()
     exported = jaxrc.interop.to_scipy(system, constant_input=True)
@@ -99,6 +102,7 @@ def test_what_is_not_linear_does_not():
             jaxrc.interop.to_scipy(system)
 
 
+@pytest.mark.slow
 def test_noise_in_a_part_reaches_that_part_alone():
     first, second = network(), network(size=4)
     # Noise this strong buries the first part, and leaves the second its own regression.

@@ -40,6 +40,7 @@ def test_a_channel_without_variation_has_no_effect(spare, bounded, dtype):
     assert jaxrc.metrics.nrmse(model(with_spare(1020.0))[20:], WAVE[21:]) < 0.1
 
 
+@pytest.mark.slow
 def test_it_has_none_after_a_reduction_or_a_traced_fit():
     rounded = with_spare(1013.1 * (1 + 4e-16 * RNG.integers(-3, 4, 400)))
     small = jaxrc.reduce(
@@ -141,6 +142,7 @@ def test_mean_probabilities_are_the_classes_shares(seed, penalty, dtype):
         np.testing.assert_allclose(classifier.predict_proba(given).mean(0), shares, atol=0.025)
 
 
+@pytest.mark.slow
 def test_offsets_reach_other_readouts_and_sweeps(tmp_path):
     inputs, labels = rare_classes(2000, 0)
     module = eqx.nn.Linear(50, 3, key=KEY)

@@ -33,6 +33,7 @@ def test_new_hyperparameters_compile_nothing(path):
     assert count_compilations(lambda: [job(seed) for seed in range(2, 12)]) == 0
 
 
+@pytest.mark.slow
 def test_only_the_programs_of_recent_functions_are_kept(monkeypatch):
     monkeypatch.setattr(_programs, "_passing", _programs._Recent(2))
     apply = _programs.program(lambda f, x, label: (f(x), label))

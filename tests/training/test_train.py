@@ -88,6 +88,7 @@ def test_windows_score_every_row_of_ragged_series_once(window, horizon):
     )
 
 
+@pytest.mark.slow
 def test_minibatches_learn_repeatably_and_a_sparse_reservoir_stays_sparse(dtype):
     A = scipy.sparse.random(60, 60, 0.04, rng=0) * 0.4
     model = small_model(jaxrc.ESN.from_weights(A, np.sin(np.arange(120)).reshape(60, 2), 0.1))
