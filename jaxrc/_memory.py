@@ -4,15 +4,16 @@ import functools
 import os
 from pathlib import Path, PurePosixPath
 
-import jax
 import psutil
+
+from . import _platform
 
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def device_bytes() -> float:
-    """The default device's memory; for a CPU, what this process may use."""
-    stats = jax.local_devices()[0].memory_stats()
+    """The memory of the device in use; for a CPU, what this process may use."""
+    stats = _platform.device().memory_stats()
     return stats["bytes_limit"] if stats and "bytes_limit" in stats else host_bytes()
 
 

@@ -1,14 +1,16 @@
 """What the code does differently on each platform. None of it changes an answer beyond rounding.
 
-The CPU's values are measured. Those of the accelerators are reasoned from how XLA runs a loop
-there, and no measurement backs them yet.
+The CPU's values are measured. Those of the accelerators are reasoned from the programs that XLA
+compiles for them, and no measurement backs them yet.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
 from jax import lax
+from jax.core import Tracer
 
 
 class Choices(NamedTuple):
@@ -28,6 +30,14 @@ class Choices(NamedTuple):
     """How many members of a sweep one device runs at once, memory allowing."""
     side_by_side: bool
     """Whether the members' solves run as one batch, or one after another."""
+    chunks_in_memory: int | None
+    """How many chunks of states would fill the device. `None` sizes them for the caches."""
+    panel: int
+    """The fewest columns at which a block of a Gram matrix multiplies at full speed."""
+    transposed_links: bool
+    """Whether the transpose of a sparse product gathers through a table, or scatters."""
+    loop_graphs: bool
+    """Whether XLA may record a whole loop as one CUDA graph."""
 
 
 CPU = Choices(
@@ -41,6 +51,10 @@ CPU = Choices(
     precision=None,
     members=16,
     side_by_side=False,
+    chunks_in_memory=None,
+    panel=384,
+    transposed_links=False,
+    loop_graphs=False,
 )
 # Launches bound a step. A few gathers fuse with the rest of it into one kernel, which a dense
 # product does not, and the host waits on every turn of a loop whose length it does not know.
@@ -53,22 +67,46 @@ GPU = Choices(
     precision=lax.Precision.HIGHEST,
     members=4096,
     side_by_side=True,
+    chunks_in_memory=16,
+    panel=2048,
+    transposed_links=True,
+    loop_graphs=True,
 )
 # A loop runs on the chip, where gathers are slow and dense products nearly free.
-TPU = GPU._replace(unroll=4, gathered_links=0, link_cost=128, members=2048)
+TPU = GPU._replace(unroll=4, gathered_links=0, link_cost=128, members=2048, loop_graphs=False)
+
+
+def device() -> Any:
+    """The device in use: that of `jax.default_device`, or else the default back end's first.
+
+    It is part of the key of every `jit`, so a program is traced anew when it changes.
+    """
+    chosen = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def platform() -> str:
-    """That of JAX's default back end: "cpu", "gpu", "tpu", or a plugin's name."""
-    return jax.default_backend()
+    """That of the device in use: "cpu", "gpu", "tpu", or a plugin's name."""
+    return device().platform
 
 
 def choices() -> Choices:
-    """The choices for the default back end; an unknown one counts as a GPU. Call it when tracing.
-
-    The default back end is fixed for a process, so `jit` need not know of this.
-    """
+    """The choices for the device in use; an unknown kind counts as a GPU. Call it when tracing."""
     return {"cpu": CPU, "tpu": TPU}.get(platform(), GPU)
+
+
+def committed_device(leaves: Iterable[Any]) -> Any:
+    """The device on which JAX will compute with these, if `jax.device_put` has fixed one."""
+    for leaf in leaves:
+        if not isinstance(leaf, Tracer) and getattr(leaf, "committed", False):
+            return min(leaf.sharding.addressable_devices, key=lambda device: device.id)
+    return None
+
+
+def on_device_of(*trees: Any) -> contextlib.AbstractContextManager[Any]:
+    """A context in which the device in use is the one that these arrays are committed to."""
+    own = committed_device(jax.tree.leaves(trees))
+    return contextlib.nullcontext() if own is None else jax.default_device(own)
 
 
 def map_solves(function: Callable[[Any], Any], arguments: Any) -> Any:

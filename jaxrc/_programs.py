@@ -1,5 +1,6 @@
 """Compiled programs: a cheap call, a quick compilation, and a bounded cache."""
 
+import contextlib
 import functools
 import itertools
 import threading
@@ -13,6 +14,8 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
+
+from ._platform import committed_device, on_device_of, platform
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -138,9 +141,14 @@ def program(function: F, quick: int | None = None, donated: int | None = None) -
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         arrays, structure = split_arrays((arguments, options))
-        key = function, is_direct(), structure, quick, donated
-        compiled = _find(key) or _compile(key)
-        results, layout = compiled(*arrays)
+        if (own := committed_device(arrays)) is None:
+            return launch(arrays, structure)
+        with jax.default_device(own):
+            return launch(arrays, structure)
+
+    def launch(arrays: list[Any], structure: Structure) -> Any:
+        key = function, is_direct(), structure, quick, donated, platform()
+        results, layout = (_find(key) or _compile(key))(*arrays)
         return layout.fill(results)
 
     return cast(F, call)
@@ -160,16 +168,21 @@ def bind(
         arrays, structure = split_arrays(module)
         count = len(arrays)
 
-        def run(*given: Any) -> Any:
-            return function(structure.fill(list(given[:count])), *given[count:])
+        own = committed_device(arrays)
 
-        compiled = _find(key := (function, structure)) or _keep(key, run, function, structure)
+        def run(*given: Any) -> Any:
+            with contextlib.nullcontext() if own is None else jax.default_device(own):
+                return function(structure.fill(list(given[:count])), *given[count:])
+
+        with on_device_of(arrays):
+            key = function, structure, own, platform()
+            compiled = _find(key) or _keep(key, run, function, structure)
         known[use] = functools.partial(compiled, *arrays)
     return known[use]
 
 
-def _compile(key: tuple[Callable[..., Any], bool, Structure, Any, Any]) -> Callable[..., Any]:
-    function, _, structure, quick, donated = key
+def _compile(key: tuple[Callable[..., Any], bool, Structure, Any, Any, str]) -> Callable[..., Any]:
+    function, _, structure, quick, donated, _ = key
 
     def run(*arrays: Any) -> tuple[list[Any], Structure]:
         arguments, options = structure.fill(list(arrays))
@@ -211,7 +224,7 @@ def _keep(
 
 def compiler_options(quick: int | None = None) -> dict[str, Any] | None:
     """XLA's options for a direct call; none if the user has switched optimisations off."""
-    if jax.config.read("jax_disable_most_optimizations") or jax.default_backend() != "cpu":
+    if jax.config.read("jax_disable_most_optimizations") or platform() != "cpu":
         return None
     level = {"xla_backend_optimization_level": quick} if quick in (0, 1) else {}
     return _FEW_FILES | ({} if quick is None else _OLDER_EMITTERS | level)

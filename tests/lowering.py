@@ -5,6 +5,7 @@ every operation has a rule for the platform; it does not run the platform's comp
 """
 
 import contextlib
+import types
 from unittest import mock
 
 import equinox as eqx
@@ -25,10 +26,15 @@ _HOST_CALLS = ("hybrid", "lapack", "MoveToHost", "annotate_device_placement")
 
 
 @contextlib.contextmanager
-def choices_of(platform):
-    """Makes jaxrc choose as on "cuda" or "tpu". Programs still run on the CPU."""
-    backend = "gpu" if platform == "cuda" else platform
-    with _PRETENDED(backend), mock.patch("jax.default_backend", lambda: backend):
+def choices_of(platform, capability="9.0", memory=2**33):
+    """Makes jaxrc choose as on "cuda" or "tpu". Programs still run on the default device."""
+    device = types.SimpleNamespace(
+        platform="gpu" if platform == "cuda" else platform,
+        compute_capability=capability,
+        memory_stats=lambda: {"bytes_limit": memory},
+    )
+    key = platform, capability, memory
+    with _PRETENDED(key), mock.patch("jaxrc._platform.device", lambda: device):
         yield
 
 
