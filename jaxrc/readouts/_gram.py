@@ -8,9 +8,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from .._padding import padded_size
+from .._platform import choices
 from ..linalg import matmul
 
-_PANEL = 384
+RUN = 1024
+"""How many rows a product sums at a time."""
 _MAX_PANELS = 6
 
 Gram = list[list[Array]]
@@ -32,11 +35,11 @@ def strong_directions(
     return lax.fori_loop(0, 2, iterate, (jnp.zeros((x.shape[1], count), x.dtype), probe))[0]
 
 
-def panels(channels: int) -> list[slice]:
-    """Nearly equal ranges of channels, large enough to multiply at full speed."""
-    count = min(_MAX_PANELS, -(-channels // _PANEL))
+def panels(channels: int) -> list[int]:
+    """Nearly equal shares of the channels, large enough to multiply at full speed."""
+    count = min(_MAX_PANELS, -(-channels // choices().panel))
     edges = [channels * i // count // 16 * 16 for i in range(count)] + [channels]
-    return [slice(*pair) for pair in itertools.pairwise(edges)]
+    return [stop - start for start, stop in itertools.pairwise(edges)]
 
 
 def zero_gram(sizes: Sequence[int], dtype: np.dtype) -> Gram:
@@ -44,12 +47,28 @@ def zero_gram(sizes: Sequence[int], dtype: np.dtype) -> Gram:
     return [[jnp.zeros((a, b), dtype) for b in sizes[i:]] for i, a in enumerate(sizes)]
 
 
-def add_gram(gram: Gram, parts: Sequence[Float[Array, "_panel rows"]]) -> Gram:
-    """`gram` plus the blocks of `chunk @ chunk.T`, where `chunk` is the stack of `parts`."""
+def add_gram(gram: Gram, head: Float[Array, "head rows"], rest: Float[Array, "rest rows"]) -> Gram:
+    """`gram` plus the blocks of `chunk @ chunk.T`. The chunk's first panel is `head`."""
+    edges = [0, *itertools.accumulate(len(row[0]) for row in gram[1:])]
+    parts = [head, *(rest[start:stop] for start, stop in itertools.pairwise(edges))]
     return [
-        [block + matmul(parts[i], other.T) for block, other in zip(row, parts[i:], strict=True)]
+        [block + _product(parts[i], other) for block, other in zip(row, parts[i:], strict=True)]
         for i, row in enumerate(gram)
     ]
+
+
+def _product(a: Float[Array, "a rows"], b: Float[Array, "b rows"]) -> Float[Array, "a b"]:
+    """`a @ b.T`. Many rows are summed in runs, as one batched product, and then over the runs.
+
+    A product may add its terms one after another, and a long sum of that kind rounds too much.
+    Runs are no shorter than a panel is wide, so their sums take no more room than the factors.
+    """
+    rows = a.shape[1]
+    runs = -(-rows // max(RUN, padded_size(min(len(a), len(b)))))
+    if runs <= 1:
+        return matmul(a, b.T)
+    a, b = (jnp.pad(m, ((0, 0), (0, -rows % runs))).reshape(len(m), runs, -1) for m in (a, b))
+    return jnp.einsum("arn,brn->rab", a, b, precision=choices().precision).sum(0)
 
 
 def assemble_gram(gram: Gram) -> Float[Array, "channels channels"]:

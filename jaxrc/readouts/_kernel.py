@@ -131,10 +131,9 @@ def _rough_inverse(x: Float[Array, "features rows"], penalty: Array) -> Callable
         piece = lax.dynamic_slice_in_dim(x, start, size, allow_negative_indices=False)
         piece = jnp.where(start + jnp.arange(size)[None] >= first, piece.T, 0)
         p = matmul(V.T, piece)
-        z = piece - matmul(V, p)
-        return add_gram(gram, [p, *(z[part] for part in panels(rows))]), None
+        return add_gram(gram, p, piece - matmul(V, p)), None
 
-    sizes = [strong, *(part.stop - part.start for part in panels(rows))]
+    sizes = [strong, *panels(rows)]
     gram = assemble_gram(lax.scan(add, zero_gram(sizes, x.dtype), size * jnp.arange(pieces))[0])
     gram += jnp.pad(jnp.diagonal(gram)[strong:].mean() * matmul(V, V.T), (strong, 0))
     # Where the penalty is below the matrix's own rounding, that takes its place.

@@ -22,11 +22,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from .._checks import as_dtype, as_nonnegative, as_size
 from .._memory import require_memory
 from .._padding import pad_rows, padded_size
+from .._platform import choices
 from .._status import Status
 from ..core import LinearReadout, assemble
 from ..linalg import matmul
 from ._base import AbstractEstimator
-from ._gram import Gram, add_gram, assemble_gram, panels, strong_directions, zero_gram
+from ._gram import RUN, Gram, add_gram, assemble_gram, panels, strong_directions, zero_gram
 from ._held import is_wide, wide_numbers
 from ._kernel import KernelRidge, RidgeBySVD
 from ._qr import RidgeByQR, heavier_first
@@ -91,7 +92,7 @@ class Ridge(AbstractEstimator):
             jnp.zeros((features, strong), dtype),
             jnp.zeros((strong, outputs), dtype),
         )
-        sizes = [1 + outputs + strong, *(part.stop - part.start for part in panels(features))]
+        sizes = [1 + outputs + strong, *panels(features)]
         return _Carry(frame, zero_gram(sizes, dtype), jnp.zeros((), dtype), jnp.zeros((), dtype))
 
     def update(
@@ -115,11 +116,11 @@ class Ridge(AbstractEstimator):
             one, x, y = frame.origin.centre(x, y, weight)
             p = matmul(across, x)
             head = jnp.concatenate([one, y - matmul(frame.guess.T, p), p])
-            z = x - matmul(frame.directions, p)
-            return add_gram(gram, [head, *(z[part] for part in panels(len(x)))])
+            return add_gram(gram, head, x - matmul(frame.directions, p))
 
         # A chunk is summed by itself first, so that a long series does not round away its rows.
-        gram = fold_rows(add, jax.tree.map(jnp.zeros_like, carry.gram), x, y, weight, 1024)
+        most = RUN if choices().chunks_in_memory is None else len(weight)
+        gram = fold_rows(add, jax.tree.map(jnp.zeros_like, carry.gram), x, y, weight, most)
         gram = jax.tree.map(jnp.add, carry.gram, gram)
         return _Carry(frame, gram, carry.updates + 1, carry.seen + weight.sum().astype(x.dtype))
 

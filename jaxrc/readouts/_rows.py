@@ -14,6 +14,7 @@ from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from .._platform import choices
 from .._status import Status
 from ..core import LinearReadout
 from ..linalg import matmul
@@ -74,6 +75,9 @@ def fold_rows(
     rows = len(weight)
     pieces = -(-rows // most)
     size = -(-rows // pieces)
+    if pieces == 1 and choices().counted:
+        # To skip a piece, an accelerator would have to wait for the host.
+        return jax.checkpoint(add)(total, x, y, weight)  # pyright: ignore[reportPrivateImportUsage]
 
     def add_piece(total: Any, first: Array) -> tuple[Any, None]:
         # The last piece is moved back to fit, and the rows that it repeats lose their weight.
