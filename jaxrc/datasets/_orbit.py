@@ -14,24 +14,42 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import as_dtype, as_key, as_scalar, as_weights, is_traced
 from .._padding import padded_size, to_device
+from .._platform import device
 
 Step = Callable[..., Array]
 
 
 @contextlib.contextmanager
 def precise(*arguments: Any) -> Iterator[np.dtype]:
-    """Compute at once and in float64, or in JAX's precision if any of `arguments` is traced."""
+    """Compute at once, in float64 and on the CPU, unless any of `arguments` is traced.
+
+    A TPU has neither float64 nor complex128, and a GPU's rounding would give another orbit.
+    """
     if is_traced(arguments):
         yield as_dtype(None)
         return
-    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+    with jax.ensure_compile_time_eval(), jax.enable_x64(True), jax.default_device(_cpu()):
         yield np.dtype(np.float64)
+
+
+def _cpu() -> Any:
+    """The first CPU device, or the one in use if `JAX_PLATFORMS` has left the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return device()
+
+
+def _on_host(value: Any) -> Any:
+    """An array that is committed to an accelerator would draw the whole computation there."""
+    return np.asarray(value) if isinstance(value, jax.Array) and not is_traced(value) else value
 
 
 def as_parameters(dtype: np.dtype, **values: Any) -> tuple[Float[Array, ""], ...]:
     """Each of `values` as one finite number."""
     return tuple(
-        as_scalar(name, v, dtype, lambda x: x == x, "finite") for name, v in values.items()
+        as_scalar(name, _on_host(v), dtype, lambda x: x == x, "finite")
+        for name, v in values.items()
     )
 
 
@@ -41,8 +59,8 @@ def as_start(
     """`initial`, or a point that `key` draws within `spread` of `centre`."""
     if initial is None:
         uniform = jax.random.uniform(as_key(key), (size,), jnp.float32, -1, 1)
-        return centre + spread * uniform.astype(dtype)
-    start = jnp.atleast_1d(as_weights("initial", initial, dtype))
+        return centre + spread * jnp.asarray(_on_host(uniform), dtype)
+    start = jnp.atleast_1d(as_weights("initial", _on_host(initial), dtype))
     if start.shape != (size,):
         raise ValueError(f"`initial` has shape {np.shape(initial)}, expected ({size},).")
     return start

@@ -8,6 +8,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 from jaxrc import datasets
+from jaxrc.datasets import _orbit
 
 RING = functools.partial(datasets.lorenz96, sites=6)
 FIELD = functools.partial(datasets.kuramoto_sivashinsky, domain=22, points=32)
@@ -72,6 +73,23 @@ def test_a_key_gives_one_series_in_both_precisions(generate):
     np.testing.assert_array_equal(single, double.astype(np.float32))
     np.testing.assert_array_equal(staged, single)
     assert np.abs(generate(ROWS, key=jax.random.key(1)) - double).max() > 0.1
+
+
+def test_orbits_are_computed_on_the_first_cpu_and_delivered_to_the_device_in_use(monkeypatch):
+    # Another CPU device stands for an accelerator.
+    first, other = jax.devices("cpu")[:2]
+    used, run = set(), _orbit._orbit
+
+    def spy(*arguments):
+        used.update((series := run(*arguments)).devices())
+        return series
+
+    monkeypatch.setattr(_orbit, "_orbit", spy)
+    key, a, initial = jax.device_put((jax.random.key(0), 1.4, np.zeros(2)), other)
+    with jax.default_device(other):
+        for options in ({}, {"key": key}, {"a": a}, {"initial": initial}):
+            assert datasets.henon(ROWS, **options).devices() == {other}
+    assert used == {first}
 
 
 def test_traced_arguments_give_batches_and_derivatives(dtype):
