@@ -1,6 +1,6 @@
 """The Pallas kernel: a small network's time loop, with its weights and state held on the chip.
 
-One body serves Mosaic GPU, Mosaic TPU and the interpreter. JAX 0.12 has no Triton back end.
+One body serves Mosaic GPU, Mosaic TPU and the interpreter. JAX 0.12 deprecates its Triton back end.
 
 Both matrices are `(neurons, states)` tiles, and both products are a broadcast and a sum. One
 sums over the states and the other over the neurons, so each leaves its result where the next wants
@@ -21,6 +21,8 @@ from jaxtyping import Array, Float
 from .._platform import platform
 
 _STATES, _NEURONS = 1, 0
+# How many of a GPU thread's 255 registers may last from step to step. Arithmetic needs the rest.
+_REGISTERS = 184
 
 
 class Weights(NamedTuple):
@@ -93,12 +95,27 @@ def _time_loop(
     start, drives, *fields, states = refs
     held = Weights(*fields)
     A, E = load(held.A, None), load(held.E, None)
-    e, leak = load(held.e.at[0], _STATES), load(held.leak.at[0], _STATES)
+    neurons, size = A.shape
+    # A thread has a 128th of a tile, a quarter of a vector of states and a 32nd of one of neurons.
+    registers = {_STATES: size // 4, _NEURONS: neurons // 32}
+    # Both tiles stay there, and so do the state and the drive, each with its successor.
+    room = _REGISTERS - 2 * (A.size // 128 + sum(registers.values()))
+
+    def reader(ref: Any, axis: int) -> Callable[[], Array]:
+        """A vector stays in registers while there is room, or else is read again in each step."""
+        nonlocal room
+        room -= registers[axis]
+        if room < 0:
+            return lambda: load(ref, axis)
+        vector = load(ref, axis)
+        return lambda: vector
+
+    e, leak = reader(held.e.at[0], _STATES), reader(held.leak.at[0], _STATES)
     feedback = [
         (
-            load(held.readout.at[j], _STATES),
-            load(held.offsets.at[j], _NEURONS),
-            load(held.gains.at[j], _NEURONS),
+            reader(held.readout.at[j], _STATES),
+            reader(held.offsets.at[j], _NEURONS),
+            reader(held.gains.at[j], _NEURONS),
         )
         for j in range(held.readout.shape[0] if closed else 0)
     ]
@@ -114,9 +131,10 @@ def _time_loop(
         # Folding the readout into A would round each neuron's copy of a large, cancelling sum
         # differently, and the readout would amplify those differences.
         for row, offset, gain in feedback:
-            total += gain * (jnp.sum(spread(row * x, _STATES), _STATES) + offset)
-        update = jnp.sum(E * spread(activation(total), _NEURONS), _NEURONS) + e
-        x = (1 - leak) * x + leak * update
+            total += gain() * (jnp.sum(spread(row() * x, _STATES), _STATES) + offset())
+        update = jnp.sum(E * spread(activation(total), _NEURONS), _NEURONS) + e()
+        rate = leak()
+        x = (1 - rate) * x + rate * update
         store(states.at[t], x)
         return x, following
 

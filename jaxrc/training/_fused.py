@@ -1,5 +1,6 @@
 """A forecast by the Pallas kernel: which models it holds, and their layout for it."""
 
+import re
 from typing import Any
 
 import jax
@@ -8,8 +9,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from .. import _platform
 from .._padding import namespace, pad_rows, padded_size, to_device
-from .._platform import platform
 from .._programs import is_direct, program
 from ..core import (
     AbstractSystem,
@@ -31,6 +32,8 @@ _NEURON_TILE, _STATE_TILE = 64, 8
 _MOST_ENTRIES = 8192
 _MOST_NEURONS = 256
 _MOST_OUTPUTS = 8
+# Only a model with more states than neurons exceeds this. It could spill, so the scan runs it.
+_MOST_STATES = 64
 # The steps of one launch. They bound the memory, and fit on a TPU's chip.
 _MOST_STEPS = 2048
 # The kernel cannot skip padding, so its ladder of lengths is a fine one.
@@ -75,8 +78,17 @@ def check_fusable(model: Any) -> None:
         raise ValueError(_refusal(wanted, found, "`reduce` it first, or leave `fused` out"))
     if model.output_size > _MOST_OUTPUTS:
         raise ValueError(_refusal(f"at most {_MOST_OUTPUTS} outputs", f"has {model.output_size}"))
-    if platform() != "cpu" and system_dtype(model) != jnp.float32:
+    with _platform.on_device_of(model):
+        device = _platform.device()
+    if device.platform != "cpu" and system_dtype(model) != jnp.float32:
         raise TypeError(_refusal("float32 on an accelerator", f"is in {system_dtype(model)}"))
+    capability = getattr(device, "compute_capability", "") if device.platform == "gpu" else ""
+    if re.fullmatch(r"[0-8]\.\d+", capability) and jax.__version_info__ < (0, 11):
+        raise ValueError(
+            f"`fused=True` needs JAX 0.11 or later on a GPU of compute capability {capability}. "
+            f"JAX {jax.__version__} uses an instruction that cards below 9.0 lack, and its "
+            "compiler would abort the process; upgrade JAX, or leave `fused` out."
+        )
 
 
 def _refusal(wanted: str, found: str, remedy: str = "leave `fused` out") -> str:
@@ -94,9 +106,12 @@ def fused_forecast(
         network = assemble(ESN, **vars(network) | {"B": fed_first(as_dense(network.B), order)})
         form = Model(scaling, network, form.readout, form.status)
         history = fed_first(history, order)
-    if not is_direct():
-        return _differentiable(form, history, known)
-    return to_device(_forecast(form, history, known))
+    with _platform.on_device_of(model):
+        if form.reservoir.output_size > _MOST_STATES:
+            return to_device(forecast_after(form, history, known))
+        if not is_direct():
+            return _differentiable(form, history, known)
+        return to_device(_forecast(form, history, known))
 
 
 @program

@@ -1,20 +1,31 @@
 """The kernel, interpreted, gives the scan's forecast and a NumPy loop's, and it lowers."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
+from jax.experimental.pallas import mosaic_gpu
 
 import jaxrc
+from jaxrc import _platform, _programs
 from jaxrc.core import LinearReadout, ModuleReadout, Scaling
 from jaxrc.families import assemble_esn
+from jaxrc.kernels import pallas
 from jaxrc.operators import BlockDiagonal, Dense
+from jaxrc.training._fused import check_fusable
 from tests.lowering import PLATFORMS, choices_of, faults, lower
 from tests.oracles import central_difference, count_compilations
 
+# Only a CPU runs the kernel in float64.
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
 RNG = np.random.default_rng(0)
 HISTORY, KNOWN = RNG.normal(size=(2051, 3)), RNG.normal(size=(2053, 1))
+EPS = np.finfo(np.float32).eps
 IN_NUMPY = {
     jnp.tanh: np.tanh,
     jax.nn.sigmoid: lambda x: 1 / (1 + np.exp(-x)),
@@ -60,6 +71,90 @@ def loop(model, history, known):
 
 def forecast(model, history=HISTORY[:9], fused=True):
     return jaxrc.forecast(model, history, 12, known=KNOWN[:12], fused=fused)
+
+
+@pytest.fixture
+def gpu_kernels(monkeypatch, float32):
+    """Runs what a GPU gets, in Mosaic GPU's own interpreter, and lists the kernels that it made."""
+    made, kernel = [], mosaic_gpu.kernel
+
+    def interpreted(*arguments, **options):
+        made.append(options["out_type"])
+        return kernel(*arguments, interpret=InterpretGPUParams(), **options)
+
+    monkeypatch.setattr(mosaic_gpu, "kernel", interpreted)
+    monkeypatch.setattr(_programs, "_lasting", _programs._Recent(100))
+    if jax.__version_info__ < (0, 12):
+        # Their interpreter lacks these operations, which only say which thread holds each number.
+        monkeypatch.setattr(mosaic_gpu, "load", lambda ref, layout, optimized: ref[...])
+        monkeypatch.setattr(mosaic_gpu, "layout_cast", lambda tile, layout: tile)
+        monkeypatch.setattr(mosaic_gpu, "store", None, raising=False)
+    with choices_of("cuda"):
+        yield made
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [(70, 5, 3, 2), (256, 32, 9, 8)], ids=["small", "largest"])
+def test_the_kernel_of_a_gpu_matches(sizes, gpu_kernels):
+    small, history = model(*sizes), np.tile(HISTORY[:3], 3)[:, : sizes[2]]
+    # Under `jit` no steps are added, each of which is slow to interpret.
+    fused = jax.jit(partial(jaxrc.forecast, steps=4, known=KNOWN[:4], fused=True))(small, history)
+    np.testing.assert_allclose(fused, loop(small, history, KNOWN[:4]), rtol=0, atol=32 * EPS)
+    assert gpu_kernels
+
+
+@pytest.mark.slow
+def test_the_kernel_of_a_gpu_matches_under_vmap(gpu_kernels):
+    members = [model(9, 3, seed=seed) for seed in range(2)]
+    stack = jax.tree.map(lambda *a: jnp.stack(a), *members)
+    expected = [loop(member, HISTORY[:9], KNOWN[:12]) for member in members]
+    np.testing.assert_allclose(jax.jit(jax.vmap(forecast))(stack), expected, rtol=0, atol=32 * EPS)
+    assert gpu_kernels
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sizes", [(70, 5, 3, 2), (256, 32, 9, 8)], ids=["small", "largest"])
+def test_the_kernel_matches_on_a_real_gpu(sizes, float32):
+    card = jax.devices()[0]
+    if card.platform != "gpu":
+        pytest.skip("there is no GPU")
+    if float(card.compute_capability) < 9 and jax.__version_info__ < (0, 11):
+        pytest.skip("this JAX cannot compile the kernel for this card")
+    small, history = jax.device_put(model(*sizes), card), np.tile(HISTORY, 3)[:, : sizes[2]]
+    fused = jaxrc.forecast(small, history, len(KNOWN), known=KNOWN, fused=True)
+    np.testing.assert_allclose(fused, loop(small, history, KNOWN), rtol=0, atol=32 * EPS)
+    assert fused.devices() == {card}
+
+
+def test_a_model_that_could_spill_registers_runs_by_the_scan(monkeypatch):
+    monkeypatch.delattr(pallas, "run_kernel")
+    wide = model(5, 65)
+    np.testing.assert_allclose(forecast(wide), loop(wide, HISTORY[:9], KNOWN[:12]), atol=1e-12)
+
+
+def test_a_model_committed_to_the_cpu_runs_there_beside_a_gpu(monkeypatch):
+    # The first CPU device stands for the card, which takes neither float64 nor the interpreter.
+    in_use, (first, second) = _platform.device, jax.devices("cpu")[:2]
+    with choices_of("cuda"):
+        card = _platform.device()
+    monkeypatch.setattr(_platform, "device", lambda: card if in_use() == first else in_use())
+    with pytest.raises(TypeError, match="float32 on an accelerator"):
+        forecast(small := model(6))
+    fused = forecast(jax.device_put(small, second))
+    np.testing.assert_allclose(fused, loop(small, HISTORY[:9], KNOWN[:12]), atol=1e-12)
+    assert fused.devices() == {second}
+
+
+def test_an_older_card_is_refused_on_the_jax_that_would_abort(monkeypatch, float32):
+    small = model(6)
+    monkeypatch.setattr(jax, "__version_info__", (0, 10, 2))
+    for capability in ("7.5", "8.0", "8.9"):
+        with choices_of("cuda", capability), pytest.raises(ValueError, match=r"JAX 0\.11 or later"):
+            forecast(small)
+    for version, capability in [((0, 10, 2), "9.0"), ((0, 10, 2), "10.0"), ((0, 11, 0), "8.0")]:
+        monkeypatch.setattr(jax, "__version_info__", version)
+        with choices_of("cuda", capability):
+            check_fusable(small)
 
 
 def test_nearby_lengths_compile_nothing():
