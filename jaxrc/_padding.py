@@ -48,10 +48,12 @@ def tight_size(count: int) -> int:
 
 
 def pad_rows(array: Any, size: int, fill: Any = 0) -> Any:
-    """A copy of `array` whose first axis is filled up to `size`."""
+    """A copy of `array` whose first axis is filled up to `size`, with one number or one row."""
     if isinstance(array, Tracer):
-        widths = [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, widths, constant_values=fill)
+        shape = size - len(array), *array.shape[1:]
+        if np.ndim(fill):
+            return jnp.concatenate([array, jnp.broadcast_to(fill, shape)])
+        return jnp.pad(array, [(0, shape[0])] + [(0, 0)] * (array.ndim - 1), constant_values=fill)
     array = np.asarray(array)
     padded = np.empty((size, *array.shape[1:]), array.dtype)
     padded[: len(array)], padded[len(array) :] = array, fill

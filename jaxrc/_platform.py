@@ -16,6 +16,10 @@ from jax.core import Tracer
 class Choices(NamedTuple):
     lanes: int
     """The most segments that one series is cut into."""
+    segment: int
+    """The fewest steps in one."""
+    passes: int
+    """The most passes over them, after which the rest runs one step after another."""
     unroll: int
     """How many steps one turn of a time loop takes."""
     counted: bool
@@ -38,10 +42,14 @@ class Choices(NamedTuple):
     """Whether the transpose of a sparse product gathers through a table, or scatters."""
     loop_graphs: bool
     """Whether XLA may record a whole loop as one CUDA graph."""
+    library_products: bool
+    """Whether products go to cuBLAS, which spares compiling and tuning a Triton kernel for each."""
 
 
 CPU = Choices(
     lanes=64,
+    segment=128,
+    passes=4,
     unroll=1,
     counted=False,
     gathered_links=0,
@@ -55,11 +63,14 @@ CPU = Choices(
     panel=384,
     transposed_links=False,
     loop_graphs=False,
+    library_products=False,
 )
 # Launches bound a step. A few gathers fuse with the rest of it into one kernel, which a dense
 # product does not, and the host waits on every turn of a loop whose length it does not know.
 GPU = Choices(
     lanes=1024,
+    segment=64,
+    passes=24,
     unroll=8,
     counted=True,
     gathered_links=16,
@@ -71,9 +82,17 @@ GPU = Choices(
     panel=2048,
     transposed_links=True,
     loop_graphs=True,
+    library_products=True,
 )
 # A loop runs on the chip, where gathers are slow and dense products nearly free.
-TPU = GPU._replace(unroll=4, gathered_links=0, link_cost=128, members=2048, loop_graphs=False)
+TPU = GPU._replace(
+    unroll=4,
+    gathered_links=0,
+    link_cost=128,
+    members=2048,
+    loop_graphs=False,
+    library_products=False,
+)
 
 
 def device() -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import threading
 import weakref
 from collections import OrderedDict
@@ -15,7 +16,7 @@ import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from ._platform import committed_device, on_device_of, platform
+from ._platform import choices, committed_device, on_device_of, platform
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +24,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 # each kernel. The older emitters compile in half the time, but dense loops then take twice as long.
 _FEW_FILES = {"xla_cpu_parallel_codegen_split_count": 4} if jax.__version_info__ < (0, 11) else {}
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if _FEW_FILES else {}
+# What XLA may record in a CUDA graph. By default it leaves out loops, whose turns the host starts.
+_GRAPHS = "xla_gpu_enable_command_buffer"
+_WITH_LOOPS = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONDITIONAL,WHILE"
+_TRITON = "xla_gpu_enable_triton_gemm"
 
 _MOST_PROGRAMS = 512
 # Each call of `optax.adam(rate)` makes new functions, whose programs are never used again.
@@ -224,8 +229,13 @@ def _keep(
 
 def compiler_options(quick: int | None = None) -> dict[str, Any] | None:
     """XLA's options for a direct call; none if the user has switched optimisations off."""
-    if jax.config.read("jax_disable_most_optimizations") or platform() != "cpu":
+    if jax.config.read("jax_disable_most_optimizations"):
         return None
+    if platform() != "cpu":
+        options = {_GRAPHS: _WITH_LOOPS} if choices().loop_graphs else {}
+        options |= {_TRITON: False} if choices().library_products else {}
+        # What the user has set stands.
+        return {k: v for k, v in options.items() if k not in os.environ.get("XLA_FLAGS", "")}
     level = {"xla_backend_optimization_level": quick} if quick in (0, 1) else {}
     return _FEW_FILES | ({} if quick is None else _OLDER_EMITTERS | level)
 

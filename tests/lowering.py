@@ -109,13 +109,40 @@ def _module_faults(module):
     yield from visit(functions["main"], False)
 
 
-def _traced_faults(jaxpr, counted=True):
+def _equations(jaxpr):
     for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _equations(inner)
+
+
+def _is_time_loop(equation):
+    scopes = str(equation.source_info.name_stack)
+    return equation.primitive.name == "scan" and "time_steps" in scopes
+
+
+def _reads_a_row(equation):
+    if equation.primitive.name not in ("dynamic_slice", "gather"):
+        return False
+    return equation.params["slice_sizes"][0] == 1 < equation.invars[0].aval.shape[0]
+
+
+def _traced_faults(jaxpr):
+    # A GPU tells the host after each turn of a `while` whether to go on, and which branch to take.
+    for equation in _equations(jaxpr):
         name = equation.primitive.name
+        inner = [e for j in core.jaxprs_in_params(equation.params) for e in _equations(j)]
         if "callback" in name or name == "debug_print":
             yield _CALLBACK
-        # A GPU tells the host after each turn of a `while` whether to go on. A step shows by tanh.
-        if name == "tanh" and not counted:
+        if name == "while" and any(map(_reads_a_row, inner)) and not any(map(_is_time_loop, inner)):
             yield "a step in a loop of unknown length"
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from _traced_faults(inner, {"while": False, "scan": True}.get(name, counted))
+        if _is_time_loop(equation):
+            names = {e.primitive.name for e in inner}
+            yield from ["a wait in a time loop"] * bool(names & {"while", "cond"})
+            yield from ["a scatter in a time loop"] * ("scatter-add" in names)
+
+
+def traced_faults(function, *arguments):
+    """Those of `faults` on a GPU that show without lowering."""
+    with _flattened("cuda", function, arguments) as (flat, leaves):
+        return sorted(set(_traced_faults(flat.trace(*leaves).jaxpr.jaxpr)))

@@ -5,16 +5,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.signal
 from jax import lax
 
 import jaxrc
+from jaxrc import _platform
+from jaxrc._programs import compiler_options
 from jaxrc.core import LinearReadout, Scaling
+from jaxrc.core._chunks import chunking
+from jaxrc.core._drive import run_chunk
 from jaxrc.core._lanes import lane_count
+from jaxrc.core._recurrence import Sizes
 from jaxrc.families import assemble_esn
 from jaxrc.metrics import mse, nmse, nrmse, rmse, valid_time
 from jaxrc.operators import Dense, FixedDegree
-from tests.lowering import PLATFORMS, choices_of, faults
+from tests.lowering import PLATFORMS, choices_of, faults, traced_faults
 from tests.oracles import esn_states
+from tests.test_every_system import SYSTEMS
 
 U = np.random.default_rng(0).normal(size=(16_411, 1)).astype(np.float32)
 SHORT = U[:1100]
@@ -94,7 +101,8 @@ def by_way_of_the_host(x):
         (lambda x: jax.pure_callback(np.sin, x, x), "a host callback"),
         (by_way_of_the_host, "a transfer in a loop"),
         (lambda x: ones(1, 1) @ x, "a product that may round"),
-        (lambda x: lax.while_loop(lambda x: x[0] > 1, jnp.tanh, x), "a step in a loop of unknown"),
+        (lambda x: lax.while_loop(lambda x: x[0] > 1, jnp.sin, x), "a wait in a time loop"),
+        (lambda x: x.at[x.astype(int)].add(1), "a scatter in a time loop"),
     ],
 )
 def test_the_check_can_fail(function, fault, platform, float32):
@@ -102,26 +110,91 @@ def test_the_check_can_fail(function, fault, platform, float32):
     assert found.startswith(fault)
 
 
+def test_the_check_sees_steps_in_a_loop_of_unknown_length():
+    def run(inputs, count):
+        return lax.fori_loop(0, count, lambda t, x: x / 2 + inputs[t], inputs[0])
+
+    assert traced_faults(run, U, np.int32(5)) == ["a step in a loop of unknown length"]
+
+
+@pytest.mark.parametrize("name", [name for name in SYSTEMS if name != "volterra"])
+def test_no_system_makes_the_host_wait_for_its_steps(name):
+    def run(key, inputs, count):
+        system = SYSTEMS[name](key, 0.5)
+        return [
+            run_chunk(system, system.init_state(), inputs, rows, cut)[:2]
+            for rows, cut in [(count, True), (count, False), (len(inputs), True)]
+        ]
+
+    found = traced_faults(run, jax.random.key(0), np.ones((4096, 2)), np.int32(3000))
+    # An adaptive solver cannot know its number of steps.
+    assert bool(found) == (name == "continuous"), found
+
+
+def test_the_device_that_holds_the_weights_decides():
+    seen, other = [], jax.devices("cpu")[1]
+
+    def activation(x):
+        seen.append(_platform.device())
+        return jnp.tanh(x)
+
+    esn = jax.device_put(network(activation=activation), other)
+    esn(U[:8])
+    assert seen[-1] == other
+    esn.step(esn.init_state(), U[0])
+    assert seen[-1] == other
+
+
+@pytest.mark.parametrize(
+    "size, memory, lanes", [(2000, 60, 1024), (5000, 60, 1024), (5000, 6, 256)]
+)
+def test_a_chunk_is_sized_from_the_card(size, memory, lanes):
+    known = Sizes(np.dtype("float32"), (), size, 12 * size)
+    with choices_of("cuda", memory=memory * 10**9):
+        capacity, _ = chunking(known, size, 10**6, True)
+        assert lane_count(capacity) == lanes
+    assert 4 * size * capacity <= memory * 10**9 / 16
+
+
+def test_options_that_the_user_has_set_stand(optimised, monkeypatch):
+    with choices_of("cuda"):
+        assert "WHILE" in compiler_options()["xla_gpu_enable_command_buffer"]
+        monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_enable_command_buffer=")
+        assert list(compiler_options()) == ["xla_gpu_enable_triton_gemm"]
+
+
 def test_choices_do_not_outlive_their_context():
     lanes = jax.jit(lambda: lane_count(10**6))
     with choices_of("cuda"):
         assert lanes() == 1024
-    assert lanes() == 64
+    with choices_of("cpu"):
+        assert lanes() == 64
 
 
 @pytest.mark.parametrize(
     "platform, dtype", [("cuda", "float32"), ("tpu", "float64")], indirect=["dtype"]
 )
 def test_lanes_give_the_same_numbers(platform, dtype):
-    # The lanes of the second never meet, so it runs in sequence.
-    for leak in (1.0, 0.001):
+    # The lanes of the second meet after many passes, and those of the third never.
+    for leak in (1.0, 0.1, 0.001):
         esn = network(leak=leak)
         with choices_of(platform):
-            assert lane_count(len(U)) == 128
+            assert lane_count(len(U)) == 256
             state, outputs = esn.run(U)
         expected, tolerance = esn_states(esn, U), np.finfo(dtype).eps * (32 + 1 / leak)
         np.testing.assert_allclose(outputs, expected, rtol=0, atol=tolerance)
         np.testing.assert_allclose(state, expected[-1], rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("pole", [0.9, 1.0, 1.2])
+def test_a_linear_run_gives_the_same_numbers(pole):
+    # The powers of the last grow too fast for blocks, so all of it runs step by step.
+    system, inputs = jaxrc.LinearSystem([[pole]], [[1.0]], [[1.0]]), U[:1500].astype(float)
+    with choices_of("cuda"):
+        state, outputs = system.run(inputs)
+    states = scipy.signal.lfilter([1], [1, -pole], inputs, axis=0)
+    np.testing.assert_allclose(outputs, states, rtol=1e-9, atol=1e-11)
+    np.testing.assert_allclose(state, states[-1], rtol=1e-9)
 
 
 def test_forecasts_and_gradients_are_the_same():
@@ -129,7 +202,7 @@ def test_forecasts_and_gradients_are_the_same():
     model = as_model(jaxrc.ESN(1, 104, degree=17, key=None))
 
     def results():
-        return jax.tree.leaves((jaxrc.forecast(model, U[:3], 19), gradient(model, U[:9])))
+        return jax.tree.leaves((jaxrc.forecast(model, U[:3], 150), gradient(model, U[:9])))
 
     with choices_of("cuda"):
         ours = results()

@@ -28,7 +28,7 @@ from ._data import (
 from ._derivatives import batch_first, with_derivatives
 from ._drive import drive, run_chunk
 from ._evaluate import ORIGINS, Evaluation, Metric, rows_ahead, spread_origins
-from ._lanes import boundary_gap, interleave, lane_count, run_steps
+from ._lanes import boundary_gap, interleave, lane_count
 from ._loop_checks import (
     as_loop,
     check_closable,
@@ -37,6 +37,7 @@ from ._loop_checks import (
     check_one_step,
     deviation,
 )
+from ._loops import resume, run_steps, scan_steps
 from ._memoryless import (
     IGNORED,
     LinearReadout,

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from .._memory import device_bytes
 from .._padding import padded_size
+from .._platform import choices
 from ._lanes import SEQUENTIAL_ROWS, lane_count
 from ._recurrence import Sizes
 
@@ -14,6 +16,8 @@ _LONG_ROWS = 4096
 _MOST_ROWS = 2**20
 # Weights times rows in one call: about a second on a CPU, after which Ctrl-C is seen.
 _MOST_WORK = 2**33
+# An accelerator does about this many times as much in that second.
+_ACCELERATION = 2**7
 # Below this many numbers in a system, one compilation costs as much as hundreds of padded runs.
 _SMALL_SYSTEM = 2**14
 _SMALL_LADDER = (_FEW_ROWS, SEQUENTIAL_ROWS, 8192)
@@ -31,6 +35,8 @@ def most_rows(width: int, itemsize: int, budget: int | None = None) -> int:
     """The rows of `width` numbers that a chunk may hold."""
     # Lanes and products gain from long chunks. Where too few rows fit for that, memory comes first.
     row_bytes = max(width, 1) * itemsize
+    if (chunks := choices().chunks_in_memory) is not None:
+        return max(min(int(device_bytes()) // chunks // row_bytes, _MOST_ROWS), 1)
     long = min(_LONG_ROWS, _LONG_CHUNK_BYTES // row_bytes)
     return max(long if lane_count(long) > 1 else 1, (budget or _CHUNK_BYTES) // row_bytes)
 
@@ -52,10 +58,13 @@ def chunking(system: Sizes, width: int, rows: int, cut: bool, cost: int = 0) -> 
     `cost` is how many numbers a consumer goes through for each row, if it takes them one by one.
     """
     work = max(system.weights + system.states + width, 1)
+    on_cpu = choices().chunks_in_memory is None
+    most_work = _MOST_WORK if on_cpu else _MOST_WORK * _ACCELERATION
     if not cut:
         capacity = max(_power_below(_LOOP_NUMBERS // max(width, 1)), _FEW_ROWS)
-        return Chunking(capacity, min(capacity, max(_MOST_WORK // (8 * work), 1)))
-    timely = max(_power_below(_MOST_WORK // work), _LONG_ROWS)
+        capacity = capacity if on_cpu else min(max(capacity, _LONG_ROWS), most_rows(width, 8))
+        return Chunking(capacity, min(capacity, max(most_work // (8 * work), 1)))
+    timely = max(_power_below(most_work // work), _LONG_ROWS)
     most = min(_power_below(most_rows(width, system.dtype.itemsize)), timely, _MOST_ROWS)
     most = min(most, max(_power_below(_MOST_WORK // (4 * cost)), _FEW_ROWS)) if cost else most
     count = even_chunks(rows, most)

@@ -4,20 +4,20 @@ Derivatives use the sequential scan: equal states at segment boundaries do not i
 Under `vmap` time is not cut either: the batch's members are the lanes.
 """
 
+import functools
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
 from .._checks import is_traced
-from .._platform import choices
 from ..linalg import for_platform
 from ._derivatives import with_derivatives
-from ._lanes import Tiling, interleave, run_lanes, run_steps
+from ._lanes import Tiling, interleave, run_lanes
+from ._loops import run_steps, scan_steps
 from ._recurrence import AbstractRecurrence, State
 from ._scan import scan, settle_state
 from ._traits import Count, run_whole, step_lanes
@@ -49,33 +49,9 @@ def run_chunk(
                 return state, rows, tiling
             return state, tiling.deinterleave(rows, steps, count), None
     if result is None and isinstance(count, int):
-        result = _sequential(system, state, inputs)
+        result = scan_steps(system.step, state, inputs)
     state, outputs = result or run_steps(system, state, inputs, count)
     return (state, outputs.T, Tiling(1, 1, steps, steps)) if interleaved else (state, outputs, None)
-
-
-def run_padded(
-    system: AbstractRecurrence,
-    state: State,
-    inputs: Float[Array, "time inputs"],
-    count: Array,
-    shape: tuple[int, ...] | None,
-) -> tuple[State, Float[Array, "time *outputs"]]:
-    """`run_steps`, for a chunk that is mostly not padding."""
-    if not choices().counted:
-        return run_steps(system, state, inputs, count, shape)
-
-    # Running the padding costs an accelerator less than a loop whose length it does not know.
-    def step(state: State, row: tuple[Array, Array]) -> tuple[State, Array]:
-        after, y = system.step(state, row[0])
-        state = jax.tree.map(lambda a, b: jnp.where(row[1], a, b), after, state)
-        return state, y.reshape(shape or y.shape)
-
-    return lax.scan(step, state, (inputs, jnp.arange(len(inputs)) < count), unroll=choices().unroll)
-
-
-def _sequential(system: AbstractRecurrence, state: State, inputs: Array) -> tuple[State, Array]:
-    return lax.scan(lambda x, u: system.step(x, u), state, inputs, unroll=choices().unroll)
 
 
 def drive(
@@ -91,7 +67,7 @@ def drive(
     `cut=False` keeps time in one piece. `interleaved=True` leaves the outputs as `interleave`
     orders them, which spares a copy; its rows of padding may then hold anything.
     """
-    system, unroll = for_platform(system), choices().unroll
+    system = for_platform(system)
     arrays, static = eqx.partition(system, eqx.is_array)
 
     def step(arrays: Any, state: State, u: Array) -> tuple[State, Array]:
@@ -108,7 +84,7 @@ def drive(
         return plain(arrays, state, inputs)
 
     def sequential(arrays: Any, state: State, inputs: Array) -> tuple[State, Array]:
-        return _sequential(eqx.combine(arrays, static), state, inputs)
+        return scan_steps(eqx.combine(arrays, static).step, state, inputs)
 
     @custom_vmap
     def values(arrays: Any, state: State, inputs: Array) -> tuple[State, Array]:
@@ -128,7 +104,7 @@ def drive(
                 lambda a, b: _last_axis(a, b, size), (state, inputs), tuple(batched[1:])
             )
             shared = eqx.combine(arrays, static)
-            result = lax.scan(lambda x, u: step_lanes(shared, x, u), *lanes, unroll=unroll)  # pyright: ignore[reportArgumentType]
+            result = scan_steps(functools.partial(step_lanes, shared), *lanes)
             result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), result)
         return jax.vmap(arrange)(*result), jax.tree.map(lambda _: True, result)
 

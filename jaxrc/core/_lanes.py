@@ -8,7 +8,6 @@ needs, and no segment boundary is taken on trust. Lanes that do not meet get fur
 those promise to succeed. Whatever is left unverified is then computed one step after another.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,72 +17,25 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
-from .._platform import choices
+from .._platform import CPU, choices
+from ._loops import divide, put, resume, scan_steps, take
 from ._recurrence import AbstractRecurrence, State
 from ._traits import Count, step_lanes
 
 _MIN_LANES = 8
-_MIN_SEGMENT = 128
 _MAX_STRETCHES = 16
-_MAX_PASSES = 4
+_FEW_PASSES = 4
 _MAX_BYTES = 2**30
-_COUNTED_STEPS = 32
 
-SEQUENTIAL_ROWS = _MIN_LANES * _MIN_SEGMENT
+SEQUENTIAL_ROWS = _MIN_LANES * CPU.segment
 """A padded chunk of up to this many rows runs one step after another."""
 
-# Indices here are never negative, and each allowance for that is one more kernel to compile.
-_take = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
-_put = partial(lax.dynamic_update_index_in_dim, allow_negative_indices=False)
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-
-
-def _divmod(number: Int[Array, ""], divisor: Count) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    by = jnp.asarray(divisor, number.dtype)
-    return lax.div(number, by), lax.rem(number, by)
-
-
-def _loop(first: Count, count: Count, step: Callable[[Array, Any], Any], carry: Any) -> Any:
-    """`count` steps from index `first`.
-
-    Where the platform wants to see the length of a loop, most steps run in loops of a fixed length.
-    """
-    first = jnp.asarray(first, jnp.int32)
-    if not choices().counted:
-        return lax.fori_loop(first, first + count, step, carry)
-    if isinstance(count, int):
-        shifted = lambda i, c: step(first + jnp.asarray(i, jnp.int32), c)  # noqa: E731
-        return lax.fori_loop(0, count, shifted, carry, unroll=choices().unroll)
-    blocks, rest = _divmod(count, _COUNTED_STEPS)
-    block = lambda k, c: _loop(first + k * _COUNTED_STEPS, _COUNTED_STEPS, step, c)  # noqa: E731
-    carry = lax.fori_loop(jnp.zeros_like(blocks), blocks, block, carry)
-    return lax.fori_loop(first + count - rest, first + count, step, carry)
-
-
-def run_steps(
-    system: AbstractRecurrence,
-    state: State,
-    inputs: Float[Array, "time inputs"],
-    count: Count,
-    shape: tuple[int, ...] | None = None,
-) -> tuple[State, Float[Array, "time *outputs"]]:
-    """The first `count` steps, one after another. Later outputs are zero.
-
-    Each output is stored in `shape`, if one is given. It has no derivative in reverse mode.
-    """
-    like = jax.eval_shape(lambda: system.step(state, inputs[0])[1])
-    outputs = jnp.zeros((len(inputs), *(shape or like.shape)), like.dtype)
-
-    def step(t: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, y = system.step(carry[0], _take(inputs, t))
-        return state, _put(carry[1], y.reshape(outputs.shape[1:]), t, 0)
-
-    return _loop(0, count, step, (state, outputs))
 
 
 def lane_count(steps: int) -> int:
     """How many lanes a series is cut into; 1 where it is too short to gain from cutting."""
-    lanes = min(choices().lanes, 1 << max(steps // _MIN_SEGMENT, 1).bit_length() - 1)
+    lanes = min(choices().lanes, 1 << max(steps // choices().segment, 1).bit_length() - 1)
     return lanes if lanes >= _MIN_LANES else 1
 
 
@@ -106,7 +58,7 @@ class Tiling(NamedTuple):
         segment = -(-steps // lanes)
         stretches = min(_MAX_STRETCHES, segment // 16)
         longest = -(-segment // stretches)
-        return Tiling(lanes, stretches, longest, _MIN_SEGMENT // stretches if elastic else longest)
+        return Tiling(lanes, stretches, longest, CPU.segment // stretches if elastic else longest)
 
     @property
     def room(self) -> int:
@@ -120,7 +72,7 @@ class Tiling(NamedTuple):
         tiles = self.lanes * self.stretches
         if isinstance(count, int):
             return max(-(-count // tiles), self.shortest)
-        return lax.max(_divmod(count + (tiles - 1), tiles)[0], np.int32(self.shortest))
+        return lax.max(divide(count + (tiles - 1), tiles)[0], np.int32(self.shortest))
 
     def times(self, count: int) -> Int[np.ndarray, " rows"]:
         """The step of each interleaved row. That of padding is at least `count`."""
@@ -139,9 +91,7 @@ class Tiling(NamedTuple):
         by_lane = lax.collapse(rows.reshape(len(rows), self.room, self.lanes).T, 0, 2)
         if self.shortest == self.longest:
             return by_lane[:steps]
-        lane, step = _divmod(
-            jnp.arange(steps, dtype=jnp.int32), self.stretches * self.length(count)
-        )
+        lane, step = divide(jnp.arange(steps, dtype=jnp.int32), self.stretches * self.length(count))
         index = lax.min(lane, np.int32(self.lanes - 1)) * self.room + step
         # Fused into the gather, the transposition would read one number from each cache line.
         return lax.optimization_barrier(by_lane).at[index].get(**_IN_BOUNDS)
@@ -181,27 +131,22 @@ def run_lanes(
     progress = _passes(system, start, inputs, tiling, count)
 
     # After p whole passes the first p lanes are exact, whether or not the others met.
-    whole = _divmod(jnp.asarray(count, jnp.int32), length)[0]
-    exact = _divmod(progress.done, stretches)[0] * stretches
+    whole = divide(jnp.asarray(count, jnp.int32), length)[0]
+    exact = divide(progress.done, stretches)[0] * stretches
     verified = jnp.where(progress.gap <= 1, whole, jnp.minimum(whole, exact))
-    lane, stretch = _divmod(verified - 1, stretches)
-    state = jax.tree.map(lambda a: _take(_take(a, stretch), lane, a.ndim - 2), progress.checkpoints)
+    lane, stretch = divide(verified - 1, stretches)
+    state = jax.tree.map(lambda a: take(take(a, stretch), lane, a.ndim - 2), progress.checkpoints)
 
-    def step(t: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, y = system.step(carry[0], _take(inputs, t))
-        lane, row = _divmod(t, stretches * length)
-        return state, lax.dynamic_update_slice(
-            carry[1], y[:, None, None], (jnp.zeros_like(t), row, lane), allow_negative_indices=False
+    def store(outputs: Array, rows: Array, t: Array) -> Array:
+        lane, row = divide(t, stretches * length)
+        at = jnp.zeros_like(t), row, lane
+        return lax.dynamic_update_slice(
+            outputs, rows.T[..., None], at, allow_negative_indices=False
         )
 
+    # This loop usually takes a few steps, which do not repay compiling many to a turn.
     carry = state, progress.outputs
-    if choices().counted and isinstance(count, int):
-        carry = lax.fori_loop(
-            verified, whole, lambda k, c: _loop(k * length, length, step, c), carry
-        )
-        state, outputs = _loop(count - count % length, count % length, step, carry)
-    else:
-        state, outputs = _loop(verified * length, count - verified * length, step, carry)
+    state, outputs = resume(system.step, carry, inputs, verified * length, count, store, length, 2)
     return state, lax.collapse(outputs, 1)
 
 
@@ -215,12 +160,11 @@ def _passes(
     lanes, stretches, length = tiling.lanes, tiling.stretches, tiling.length(count)
     steps, lane = (lax.broadcasted_iota(jnp.int32, (tiling.room, lanes), axis) for axis in (0, 1))
     # Padding repeats the series, since a reservoir may forget only while it is driven.
-    times = _divmod(steps + lane * (stretches * length), count)[1]
+    times = divide(steps + lane * (stretches * length), count)[1]
     by_step = inputs.at[times].get(**_IN_BOUNDS).swapaxes(1, 2)
 
-    def step(t: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, y = step_lanes(system, carry[0], _take(by_step, t))
-        return state, _put(carry[1], y, t, 1)
+    # Many passes are tried only where together they take an eighth of the series' steps.
+    most = min(choices().passes, max(lanes // 8, _FEW_PASSES))
 
     def hand_over(p: _Progress) -> tuple[State, State]:
         state = jax.tree.map(
@@ -233,14 +177,14 @@ def _passes(
         return state, jax.tree.map(measure, start, state, p.mismatch)
 
     def advance(p: _Progress) -> _Progress:
-        passes, stretch = _divmod(p.done, stretches)
+        passes, stretch = divide(p.done, stretches)
         state, mismatch = lax.cond(
             (stretch == 0) & (passes > 0), lambda: hand_over(p), lambda: (p.state, p.mismatch)
         )
-        state, outputs = _loop(stretch * length, length, step, (state, p.outputs))
+        state, outputs = _stretch(system, (state, p.outputs), by_step, stretch * length, length)
 
         def measure() -> Array:
-            before = jax.tree.map(lambda a: _take(a, stretch), p.checkpoints)
+            before = jax.tree.map(lambda a: take(a, stretch), p.checkpoints)
             lately = jax.tree.map(lambda a: _recent_sizes(a, stretch), p.checkpoints)
             return boundary_gap(state, before, mismatch, lately)
 
@@ -248,11 +192,11 @@ def _passes(
         return _Progress(
             p.done + 1,
             state,
-            jax.tree.map(lambda a, x: _put(a, x, stretch, 0), p.checkpoints, state),
+            jax.tree.map(lambda a, x: put(a, x, stretch, 0), p.checkpoints, state),
             outputs,
             mismatch,
             gap,
-            (stretch < stretches - 1) | (passes == 0) | _worth_another_pass(gap, passes + 1, start),
+            (stretch < stretches - 1) | (passes == 0) | _may_close(gap, passes + 1, most, start),
         )
 
     y = jax.eval_shape(lambda: system.step(start, inputs[0])[1])
@@ -269,11 +213,32 @@ def _passes(
     return lax.while_loop(lambda p: ~(p.gap <= 1) & p.hopeful, advance, first)
 
 
+def _stretch(
+    system: AbstractRecurrence,
+    carry: tuple[State, Float[Array, "outputs segment lanes"]],
+    by_step: Float[Array, "segment inputs lanes"],
+    first: Array,
+    length: Count,
+) -> tuple[State, Float[Array, "outputs segment lanes"]]:
+    """The state and outputs of every lane, after `length` more steps from step `first`."""
+    if choices().counted:
+        assert isinstance(length, int)
+        given = lax.dynamic_slice_in_dim(by_step, first, length, allow_negative_indices=False)
+        state, y = scan_steps(partial(step_lanes, system), carry[0], given)
+        return state, put(carry[1], y.swapaxes(0, 1), first, 1)
+
+    def step(t: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, y = step_lanes(system, carry[0], take(by_step, t))
+        return state, put(carry[1], y, t, 1)
+
+    return lax.fori_loop(first, first + length, step, carry)
+
+
 def _recent_sizes(checkpoints: Float[Array, "stretches *state lanes"], stretch: Array) -> Array:
     """Each entry's largest size at the two checkpoints before this stretch's, in order of time."""
 
     def earlier(lag: int) -> Array:
-        sizes = jnp.abs(_take(checkpoints, _divmod(stretch + (count - lag), count)[1]))
+        sizes = jnp.abs(take(checkpoints, divide(stretch + (count - lag), count)[1]))
         return jnp.where(stretch < lag, jnp.roll(sizes, 1, -1), sizes)
 
     count = len(checkpoints)
@@ -308,8 +273,10 @@ def boundary_gap(
     return worst
 
 
-def _worth_another_pass(gap: Array, passes: Array, start: State) -> Array:
+def _may_close(gap: Array, passes: Array, most: int, start: State) -> Array:
     """Whether the gap, shrinking as it has so far, closes within the passes that are left."""
     eps = min((jnp.finfo(a.dtype).eps for a in jax.tree.leaves(start)), default=1.0)
     unrelated = 1 / (16 * float(eps))
-    return (passes < _MAX_PASSES) & (gap < unrelated ** (1 - (passes - 1) / (_MAX_PASSES - 1)))
+    # Where many passes are allowed, the first few may be spent before the gap starts to shrink.
+    grace = 1 + (most - _FEW_PASSES) // 3
+    return (passes < most) & (gap < unrelated ** (1 - (passes - grace) / (most - grace)))

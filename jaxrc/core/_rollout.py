@@ -17,12 +17,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .._padding import pad_rows, tight_size, to_device
+from .._platform import on_device_of
 from .._programs import is_direct, program
 from .._progress import progress
 from ._chunks import chunking, even_chunks, most_scanned_rows
 from ._data import Dataset, Padded
-from ._drive import drive, run_chunk, run_padded
+from ._drive import drive, run_chunk
 from ._lanes import Tiling, interleave
+from ._loops import run_padded
 from ._recurrence import AbstractRecurrence, Sizes, State, sizes
 from ._restart import as_one_series
 from ._scan import settle_state
@@ -189,7 +191,8 @@ def _pieces(
     else:
         known, width = sizes(system), max(width, system.output_size)
         state = _start(system, np.zeros(inputs.shape[1], inputs.dtype)) if state is None else state
-    capacity, most = chunking(known, width, rows, cut, cost)
+    with on_device_of(system):
+        capacity, most = chunking(known, width, rows, cut, cost)
     advance = _run_quickly if known.gathers or capacity <= _FEW_STEPS else _run_chunk
     with progress(rows, "Running", "rows") if rows > most else contextlib.nullcontext() as bar:
         for first in range(0, rows, most):

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._platform import choices
+from ..linalg import with_transposed_links
+from ._loops import scan_steps
 from ._recurrence import AbstractRecurrence, State
 
 _UNCHECKPOINTED_STEPS = 256
@@ -45,7 +46,7 @@ def _checkpointed_scan(
     steps = len(jax.tree.leaves(inputs)[0])
 
     def run(state: Any, inputs: Any) -> tuple[Any, Any]:
-        return lax.scan(step, state, inputs, unroll=choices().unroll)
+        return scan_steps(step, state, inputs)
 
     if steps <= _UNCHECKPOINTED_STEPS:
         return run(state, inputs)
@@ -68,4 +69,4 @@ def scan(
 ) -> tuple[State, Float[Array, "time outputs"]]:
     """The last state and every output, computed in sequence."""
     state = settle_state(system, state, inputs[0])
-    return _checkpointed_scan(lambda x, u: system.step(x, u), state, inputs)
+    return _checkpointed_scan(with_transposed_links(system).step, state, inputs)

@@ -4,12 +4,14 @@ Unlike lanes, this does not wait for the system to forget. It relies on powers o
 digits where they grow large, so such a system is run one step after another.
 """
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from ..core import Count
+from ..core import Count, resume
 from ..linalg import AbstractOperator, Dense, FixedDegree, matmul, multiply
 
 _SQUARINGS = 5
@@ -60,18 +62,16 @@ def run_blocks(
     within = taps[lags].transpose(0, 3, 1, 2).reshape(rows.shape[1], -1)
     maps = jnp.concatenate([within, lax.collapse(observe, 0, 2).T])
     padded = jnp.pad(inputs, ((0, (blocks + 1) * _BLOCK - steps), (0, 0))).reshape(blocks + 1, -1)
-    outputs = matmul(jnp.concatenate([padded, starts], 1), maps).reshape(-1, len(C))[:steps]
+    outputs = matmul(jnp.concatenate([padded, starts], 1), maps).reshape(-1, len(C))
 
-    def step(t: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        x, u = carry[0], inputs[t]
-        return multiply(A, x) + multiply(B, u), carry[1].at[t].set(multiply(C, x) + multiply(D, u))
+    def step(x: Array, u: Array) -> tuple[Array, Array]:
+        return multiply(A, x) + multiply(B, u), multiply(C, x) + multiply(D, u)
 
     done = jnp.where(tame, count // _BLOCK, 0)
-    start = jnp.where(tame, starts[done], state)
-    state, outputs = lax.fori_loop(
-        done * _BLOCK, jnp.asarray(count, done.dtype), step, (start, outputs)
-    )
-    return state, outputs if offset is None else outputs + offset[None]
+    carry = jnp.where(tame, starts[done], state), outputs
+    store = functools.partial(lax.dynamic_update_slice_in_dim, axis=0)
+    state, outputs = resume(step, carry, inputs, done * _BLOCK, count, store, _BLOCK)
+    return state, outputs[:steps] if offset is None else outputs[:steps] + offset[None]
 
 
 def _join(

@@ -23,3 +23,4 @@ from ._matrix import DENSE_SIZE, Matrix, as_dense, fixed_point, is_large, wrap
 from ._radius import moduli, spectral_radius
 from ._sparse import FixedDegree, is_bound_by_gathers
 from ._structured import Cycle, Diagonal, Shift
+from ._transposed_links import with_transposed_links

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._platform import choices
+from .._platform import choices, platform
 from ._base import AbstractOperator, as_floating, check_operand, per_row
 
 FUSED_COLUMNS = 4
@@ -52,8 +52,8 @@ def multiply(
 ) -> Float[Array, "rows *lanes"]:
     """`matrix @ x` inside a step. Few columns are summed in line, which fuses with the rest."""
     rows, columns = matrix.shape
-    if rows == 1 and x.ndim == 1 and columns > FUSED_COLUMNS:
-        # XLA makes three kernels of a product with one row, and one of a product with two.
+    if rows == 1 and x.ndim == 1 and columns > FUSED_COLUMNS and platform() == "cpu":
+        # There XLA makes three kernels of a product with one row, and one of a product with two.
         return matmul(jnp.pad(matrix, ((0, 1), (0, 0))), x)[:1]
     if not 0 < columns <= FUSED_COLUMNS:
         return matmul(matrix, x)

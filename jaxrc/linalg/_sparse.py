@@ -107,12 +107,16 @@ def _sum_links(
     x: Float[Array, "columns *lanes"],
 ) -> Float[Array, "rows *lanes"]:
     """One gather per link: XLA fuses these into one loop, unlike one gather and a sum."""
-    terms = (per_row(values[k], x) * _gather(x, indices[k]) for k in range(len(values)))
+    terms = (per_row(values[k], x) * gather(x, indices[k]) for k in range(len(values)))
     return functools.reduce(operator.add, terms)
 
 
 def _sum_at_once(indices: Array, values: Array, x: Array) -> Array:
-    return jnp.sum(per_row(values, x[None]) * _gather(x, indices), 0)
+    return jnp.sum(per_row(values, x[None]) * gather(x, indices), 0)
+
+
+# Left to itself, a backward pass stores every gather of every step. With this it stores x alone.
+tangent_of_values = jax.checkpoint(_sum_at_once, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
 
 
 def _sum_flat(indices: Array, values: Array, x: Float[Array, " columns"]) -> Float[Array, " rows"]:
@@ -122,21 +126,20 @@ def _sum_flat(indices: Array, values: Array, x: Float[Array, " columns"]) -> Flo
     threads at every step, which costs more than they do. A reshape in place of the split would
     transpose to a product that is not vectorised.
     """
-    terms = values.ravel() * _gather(x, indices.ravel())
+    terms = values.ravel() * gather(x, indices.ravel())
     return functools.reduce(operator.add, jnp.split(terms, len(values)))
 
 
 @functools.partial(_sum_links.defjvp, symbolic_zeros=True)
 def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    # Left to itself, a backward pass stores every gather of every step. This one stores x alone.
     (indices, values, x), (_, d_values, dx) = primals, tangents
-    gather_again = jax.checkpoint(_sum_at_once, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     product = _sum_flat if x.ndim == 1 else _sum_links.fun
     terms = [] if isinstance(dx, SymbolicZero) else [product(indices, values, dx)]
     if not isinstance(d_values, SymbolicZero):
-        terms.append(gather_again(indices, d_values, x))
+        terms.append(tangent_of_values(indices, d_values, x))
     return _sum_links(*primals), functools.reduce(operator.add, terms)
 
 
-def _gather(x: Array, indices: Array) -> Array:
+def gather(x: Array, indices: Array) -> Array:
+    """`x[indices]`, for indices that are known to be in range."""
     return jnp.asarray(x).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, Int8, PRNGKeyArray
 
 from .._padding import namespace, padded_size
+from .._platform import choices
 from .._programs import is_direct, program
 from ..analysis import flatten
 from ..core import (
@@ -20,6 +21,7 @@ from ..core import (
     settle_state,
     sizes,
 )
+from ..linalg import for_platform, with_transposed_links
 
 _FEWEST_SIGNS = 2**16
 
@@ -78,7 +80,8 @@ def sample_run(system: AbstractRecurrence, data: Dataset, key: PRNGKeyArray) -> 
     # Backwards, a series begins where the next one did; only positions of zero matter.
     later = None if data.position is None else xp.roll(xp.asarray(data.position), -1)[::-1]
     backwards = Dataset(rows[::-1], position=later)
-    return Samples(start, states, run_outputs(_Adjoint(system), backwards, cut=False)[1][::-1])
+    adjoint = _Adjoint(_with_tables(system) if choices().transposed_links else system)
+    return Samples(start, states, run_outputs(adjoint, backwards, cut=False)[1][::-1])
 
 
 def preceding(data: Dataset) -> Int[Any, " rows"]:
@@ -90,6 +93,11 @@ def preceding(data: Dataset) -> Int[Any, " rows"]:
 def _start(system: AbstractRecurrence, u: Float[Array, " inputs"]) -> tuple[State, Array]:
     start = settle_state(system, system.init_state(), u)
     return start, ravel_pytree(start)[0].astype(u.dtype)
+
+
+@program
+def _with_tables(system: AbstractRecurrence) -> AbstractRecurrence:
+    return with_transposed_links(for_platform(system))
 
 
 @program
