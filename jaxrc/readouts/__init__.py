@@ -8,6 +8,6 @@ from ._kernel import KernelRidge, RidgeBySVD
 from ._loss import Loss, as_loss, at_scale, has_diverged, row_losses, suits, warn_if_blunt
 from ._online import LMS, RLS
 from ._optax import OptaxReadout, as_optimizer, descend
-from ._path import RegularizationPath, at_value, path_parameter
+from ._path import VALUES_AT_ONCE, RegularizationPath, at_value, map_values, path_parameter
 from ._representer import Representer
 from ._ridge import Ridge

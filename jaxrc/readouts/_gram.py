@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from .._padding import padded_size
 from .._platform import choices
 from ..linalg import matmul
+from ._orthonormal import orthonormal
 
 RUN = 1024
 """How many rows a product sums at a time."""
@@ -29,8 +30,8 @@ def strong_directions(
     probe = np.random.default_rng(0).standard_normal((len(x), count)).astype(x.dtype)
 
     def iterate(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        V = jnp.linalg.qr(matmul(x.T, carry[1]))[0]
-        return V, jnp.linalg.qr(matmul(x, V))[0]
+        V = orthonormal(matmul(x.T, carry[1]))
+        return V, orthonormal(matmul(x, V))
 
     return lax.fori_loop(0, 2, iterate, (jnp.zeros((x.shape[1], count), x.dtype), probe))[0]
 

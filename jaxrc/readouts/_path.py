@@ -8,18 +8,23 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from .._platform import map_solves
+from .._platform import choices
 from ..core import LinearReadout
 from ..linalg import matmul
 from ._base import AbstractEstimator
+from ._held import is_wide
 from ._kernel import KernelRidge, RidgeBySVD
 from ._qr import RidgeByQR, split_factor
 from ._rank import WithinSpan
 from ._ridge import Ridge
 from ._rows import conclude, floor_penalty, is_precision_limited
 from ._spectral import shrink
+
+VALUES_AT_ONCE = 8
+"""How many values of a path an accelerator solves for in one batch."""
 
 
 def path_parameter(estimator: AbstractEstimator) -> str | None:
@@ -35,15 +40,29 @@ def at_value(estimator: AbstractEstimator, value: Any) -> AbstractEstimator:
     return eqx.tree_at(lambda e: getattr(e, name), estimator, value) if name else estimator
 
 
+def map_values(function: Callable[[Array], Any], values: Float[Array, " values"]) -> Any:
+    """As `map_solves`, but a long path holds no more factors at a time than a short one."""
+    if not choices().side_by_side:
+        return lax.map(function, values)
+    if (groups := -(-len(values) // VALUES_AT_ONCE)) == 1:
+        return jax.vmap(function)(values)
+    filled = jnp.pad(values, (0, -len(values) % groups), "edge").reshape(groups, -1)
+    found = lax.map(jax.vmap(function), filled)
+    return jax.tree.map(lambda a: lax.collapse(a, 0, 2)[: len(values)], found)
+
+
 class RegularizationPath(AbstractEstimator):
     """Finishes with a stack of readouts and of statuses, one for each value.
 
     With `use_qr`, ridge regression factorises the rows in place of summing normal equations. That
-    is slower, but holds what they round away.
+    is slower, but holds what they round away. Without it, an accelerator uses Cholesky factors for
+    every shape of problem, since it would decompose a batch's matrices one after another. A path
+    has no fallback: whoever sees a solve fail comes again with `use_qr`.
     """
 
     estimator: AbstractEstimator
-    values: Float[Array, " values"]
+    values: Float[Array, " *values"]
+    """With a single number, it finishes with one readout."""
     use_qr: bool = False
 
     @property
@@ -65,11 +84,20 @@ class RegularizationPath(AbstractEstimator):
         outputs: int = 1,
     ) -> "RegularizationPath":
         planned = self.estimator.plan(features, weight, stream, outputs)
-        return dataclasses.replace(self, estimator=self._with_shared_solve(planned))
+        solver = self._solver(planned, len(weight), features, outputs)
+        return dataclasses.replace(self, estimator=solver)
 
-    def _with_shared_solve(self, estimator: AbstractEstimator) -> AbstractEstimator:
+    def _solver(
+        self, estimator: AbstractEstimator, rows: int, features: int, outputs: int
+    ) -> AbstractEstimator:
         if isinstance(estimator, WithinSpan):
-            return WithinSpan(estimator.basis, self._with_shared_solve(estimator.inner))
+            inner = self._solver(estimator.inner, rows, estimator.basis.shape[1], outputs)
+            return WithinSpan(estimator.basis, inner)
+        batched = choices().side_by_side and not self.use_qr
+        if batched and isinstance(estimator, KernelRidge | RidgeBySVD):
+            # Whichever has the smaller matrix.
+            columns = features + is_wide(features, outputs) * outputs
+            return (KernelRidge if rows < columns else Ridge)(estimator.penalty)
         if isinstance(estimator, KernelRidge):
             return RidgeBySVD(estimator.penalty)
         by_qr = self.use_qr and isinstance(estimator, Ridge)
@@ -83,12 +111,14 @@ class RegularizationPath(AbstractEstimator):
 
     def finish(
         self, carry: Any, rounding: Any = 1.0
-    ) -> tuple[LinearReadout, Int[Array, " values"]]:
+    ) -> tuple[LinearReadout, Int[Array, " *values"]]:
         def finish(value: Array) -> tuple[LinearReadout, Int[Array, ""]]:
             return at_value(self.estimator, value).finish(carry, rounding)
 
-        if isinstance(getattr(self.estimator, "inner", self.estimator), Ridge):
-            return map_solves(finish, self.values)
+        if not self.values.ndim:
+            return finish(self.values)
+        if isinstance(getattr(self.estimator, "inner", self.estimator), Ridge | KernelRidge):
+            return map_values(finish, self.values)
         # A decomposition that the value does not enter is made once under `vmap`.
         return jax.vmap(finish)(self.values)
 

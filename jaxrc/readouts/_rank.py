@@ -11,6 +11,7 @@ from .._status import Status
 from ..core import LinearReadout
 from ..linalg import matmul
 from ._base import AbstractEstimator
+from ._orthonormal import orthonormal
 
 
 class _Sums(NamedTuple):
@@ -58,7 +59,7 @@ class Sketch(AbstractEstimator):
         sums, info = carry.sums, jnp.finfo(carry.sums.dtype)
         # An ulp on the diagonal gives an empty sum a direction, and QR a derivative.
         ulp = jax.lax.stop_gradient(info.eps * jnp.abs(sums).max() + info.tiny**0.5)
-        basis = jnp.linalg.qr(sums + ulp * jnp.eye(*sums.shape, dtype=sums.dtype))[0]
+        basis = orthonormal(sums + ulp * jnp.eye(*sums.shape, dtype=sums.dtype))
         return basis, jnp.int32(Status.SUCCESS)
 
 

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as linalg
 import numpy as np
+from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -104,12 +105,15 @@ class Ridge(AbstractEstimator):
         index: Int[Array, " rows"],
     ) -> _Carry:
         x, y, strong = x.T, y.T, carry.frame.directions.shape[1]
-        sampled = 8 * max(strong, 1)
-        frame = lax.cond(
-            carry.seen > 0,
-            lambda: carry.frame,
-            lambda: _find_frame(*sample_rows(x, y, weight, sampled), strong, self.penalty),
-        )
+
+        def find() -> _Frame:
+            found = _find_frame(
+                *sample_rows(x, y, weight, 8 * max(strong, 1)), strong, self.penalty
+            )
+            return lax.cond(carry.seen > 0, lambda: carry.frame, lambda: found)
+
+        # One decision serves a whole batch, whose `cond` would find frames in every chunk.
+        frame = lax.cond(unvmap_any(carry.seen <= 0), find, lambda: carry.frame)
         across = frame.directions.T
 
         def add(gram: Gram, x: Array, y: Array, weight: Array) -> Gram:

@@ -48,10 +48,24 @@ class Origin(NamedTuple):
 
 def sample_rows(x: Array, y: Array, weight: Array, count: int) -> tuple[Array, Array, Array]:
     """Up to `count` scattered rows, those with weight first, cut off from differentiation."""
-    scattered = (jnp.arange(len(weight), dtype=jnp.uint32) * np.uint32(_GOLDEN)).astype(jnp.float32)
-    rank, rows = lax.top_k(jnp.where(weight > 0, scattered, -1), min(count, len(weight)))
+    pick = _by_counting if choices().side_by_side else _by_ranking
+    rows, found = pick(weight > 0, min(count, len(weight)))
     x, y = (a.at[:, rows].get(mode="promise_in_bounds") for a in (x, y))
-    return lax.stop_gradient((x, y, (rank >= 0).astype(x.dtype)))
+    return lax.stop_gradient((x, y, found.astype(x.dtype)))
+
+
+def _by_ranking(used: Bool[Array, " rows"], count: int) -> tuple[Array, Array]:
+    scattered = (jnp.arange(len(used), dtype=jnp.uint32) * np.uint32(_GOLDEN)).astype(jnp.float32)
+    rank, rows = lax.top_k(jnp.where(used, scattered, -1), count)
+    return rows, rank >= 0
+
+
+def _by_counting(used: Bool[Array, " rows"], count: int) -> tuple[Array, Array]:
+    """One from each of `count` equal shares. A GPU ranks by a sort, which is slow to compile."""
+    seen, shares = used.cumsum(dtype=jnp.int32), np.arange(count)
+    places = (shares + 0.9 * (shares * (_GOLDEN / 2**32) % 1)).astype(np.float32)
+    before = (places * jnp.maximum(seen[-1].astype(np.float32) / count, 1)).astype(jnp.int32)
+    return (seen[None, :-1] <= before[:, None]).sum(1), before < seen[-1]
 
 
 def find_origin(x: Array, y: Array, weight: Array) -> Origin:
