@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from .._checks import as_key
 from .._padding import pad_rows, tight_size
-from .._platform import map_solves
+from .._platform import choices, map_solves
 from .._status import first_failure
 from ..core import Dataset, Evaluation, LinearReadout, Scaling, State
 from ..linalg import matmul
@@ -81,12 +81,14 @@ class _SequenceJob(Job):
         make = lambda key, point: self.build(key, point[0])  # noqa: E731
         members = Members.stack(make, batch.keys, (batch.floats, batch.numbers))
         (training, held), (data, length), y = self.layouts, self.training, self.targets
+        # Sequences are few, so on a CPU one decomposition of their vectors is quickest.
+        use_qr = use_qr or not choices().side_by_side
 
         def one(member: Array, _: Outcome, values: Array) -> Outcome:
             bare = bare_model(members[member], data, self.standardize, length)
             model, x = represent(bare, self.summary, training)
             new = summarise(model, self.summary, held)[self.evaluation.rows]
-            path = RegularizationPath(self.estimator, values, True)
+            path = RegularizationPath(self.estimator, values, use_qr)
             logits, status = _logits(path, Dataset(x, y, y.sum(1)), new)
             if self.folds is not None:
                 found, others = _calibrations(path, x, y, self.folds)
@@ -115,7 +117,7 @@ def _logits(
 def _calibrations(
     path: RegularizationPath, x: Float[Array, "sequences size"], y: Array, folds: Array
 ) -> tuple[Float[Array, "values 1+classes"], Int[Array, "folds values"]]:
-    if x.shape[1] > len(x):
+    if path.use_qr and x.shape[1] > len(x):
         # The regression is the same in any orthonormal basis of the rows' span.
         x = jnp.linalg.qr(jnp.where(y.sum(1, keepdims=True) > 0, x, 0).T, mode="r").T
 
@@ -170,7 +172,7 @@ def classifying_job(
     folds = pad_rows(fold_of(y)[order], count, -1) if calibrates else None
     working = first.lanes * width + 8 * (count + len(layouts[1].places)) * size + scatter
     if isinstance(estimator, Ridge) and estimator.rank is None:
-        # Sequences are few, so one decomposition of their vectors is quickest.
+        # Its path takes the vectors all at once, and is solved in whichever form suits the device.
         estimator = KernelRidge()
     padded = training.padded(capacity(rows) if blueprint.features else rows)
     own = summary, layouts, pad_rows(y[order], count), folds, working

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from .._checks import as_key
-from .._platform import map_solves
+from .._platform import choices
 from ..core import (
     AbstractSystem,
     Chunk,
@@ -24,7 +24,7 @@ from ..core import (
     scan_padded,
 )
 from ..families import Model, VolterraKernel
-from ..readouts import RegularizationPath, at_value
+from ..readouts import RegularizationPath, at_value, map_values
 from ..training import add_chunk, empty_statistics, fit_readout, regress, solve
 from ._members import Chosen, Members
 
@@ -88,8 +88,16 @@ def _fit_alone(system: AbstractSystem, data: Dataset, path: RegularizationPath) 
     key = as_key(None)
     if not isinstance(system, VolterraKernel):
         return Fitted(*regress(system, data, path, key))  # pyright: ignore[reportArgumentType]
-    fit = lambda v: fit_readout(at_value(path.estimator, v), system, data, key)[1:]  # noqa: E731
-    return Fitted(*map_solves(fit, path.values))
+
+    def fit(value: Array) -> Any:
+        # The estimator's own fallback would run for a whole batch if one of its members failed.
+        batched = choices().side_by_side and not path.use_qr
+        one = (
+            dataclasses.replace(path, values=value) if batched else at_value(path.estimator, value)
+        )
+        return fit_readout(one, system, data, key)[1:]
+
+    return Fitted(*map_values(fit, path.values))
 
 
 def fit_prepared(

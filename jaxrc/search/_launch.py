@@ -16,10 +16,12 @@ from concurrent.futures import Future
 from typing import Any
 
 import equinox as eqx
+import jax
 import threadpoolctl
 from jax.sharding import Mesh
 
 from .._devices import replicate
+from .._platform import device
 from .._programs import compiler_options, make_room
 from ._program import Batch, Job, Outcome, program
 
@@ -27,6 +29,13 @@ from ._program import Batch, Job, Outcome, program
 # there are threads would wait for ever.
 _BATCHED_LAPACK = re.compile(r'@lapack_.*num_batch_dims = "[1-9]')
 _POLL = 5e-4
+
+
+def on_devices(mesh: Mesh) -> contextlib.AbstractContextManager[Any]:
+    """A context in which the choices, the memory and the compiler's options are the mesh's."""
+    own = mesh.local_devices[0]
+    # Naming the default device would compile anew whatever has been compiled without a name.
+    return contextlib.nullcontext() if own == device() else jax.default_device(own)
 
 
 def most_threads(mesh: Mesh) -> int:
@@ -42,19 +51,24 @@ class Launcher:
     def __init__(self, job: Job, mesh: Mesh, threads: int) -> None:
         self._job, self._mesh = replicate(job, mesh), mesh
         self._slots, self._started = threading.Semaphore(threads), []
-        self._programs: dict[bool, Any] = {}
+        self._programs: dict[tuple[Any, ...], Any] = {}
         self._turn: Any = contextlib.nullcontext()
 
     def compiled(self, batches: Batch, use_qr: bool) -> Any:
         """The program, compiled when first needed."""
-        if use_qr not in self._programs:
+        if (key := (use_qr, batches.keys.shape, batches.numbers.shape)) not in self._programs:
             make_room()
             jitted: Any = eqx.filter_jit(program, compiler_options=compiler_options(2))  # pyright: ignore
             lowered = jitted.lower(self._job, batches, use_qr, self._mesh)
-            if not self._programs and _BATCHED_LAPACK.search(lowered.as_text()):
+            if not self._started and _BATCHED_LAPACK.search(lowered.as_text()):
                 self._turn = threading.Lock()
-            self._programs[use_qr] = lowered.compile()
-        return self._programs[use_qr]
+            self._programs[key] = lowered.compile()
+        return self._programs[key]
+
+    def needs(self, batches: Batch, use_qr: bool) -> int | None:
+        """The bytes that the program allocates on each device, if the compiler tells."""
+        found = self.compiled(batches, use_qr).compiled.memory_analysis()
+        return None if found is None else found.temp_size_in_bytes + found.output_size_in_bytes
 
     def start(self, batches: Batch, use_qr: bool) -> "Future[Outcome]":
         """The scores and statuses to come, as `(devices, members, columns)`."""

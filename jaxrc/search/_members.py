@@ -17,7 +17,6 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, Int
 
-from .._platform import choices
 from ..core import (
     AbstractRecurrence,
     AbstractSystem,
@@ -201,13 +200,15 @@ class Chosen(eqx.Module):
     order: Int[Array, " members"]
     """All members, the chosen first."""
     count: Int[Array, ""]
+    at_once: bool = eqx.field(static=True, default=False)
+    """Whether all members are computed as one batch, or the chosen ones in turn."""
 
     def update(self, function: Callable[..., Any], results: Any, *arguments: Any) -> Any:
         """`results`, with each chosen member's part replaced by `function(member, part, ...)`.
 
         All arrays have members on their first axis. Other members' parts may hold anything.
         """
-        if choices().side_by_side:
+        if self.at_once:
             return jax.vmap(function)(jnp.arange(len(self.order)), results, *arguments)
 
         def one(turn: Array, results: Any) -> Any:

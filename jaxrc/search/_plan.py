@@ -1,7 +1,7 @@
 """What a group's members look like, and how they are cut into batches that fit in memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -27,14 +27,19 @@ from ..core import (
     traits,
 )
 from ..families import VolterraKernel
-from ..readouts import AbstractEstimator, is_wide, wide_numbers
+from ..readouts import VALUES_AT_ONCE, AbstractEstimator, is_wide, wide_numbers
 from ._data import capacity
 from ._fitting import BLOCK_ROWS
 from ._frozen import Frozen
 from ._grid import Group
 
-# From about this many penalties, one decomposition costs less than a Cholesky factor for each.
+# From about this many penalties, a CPU makes one decomposition faster than a Cholesky factor each.
 MANY_PENALTIES = 40
+# A batch that runs again is padded to a power of this, so that there are few programs for it.
+_RERUN_STEP = 16
+
+Shape = tuple[int, int]
+"""The seeds and the points of a batch."""
 
 
 class Blueprint(NamedTuple):
@@ -75,11 +80,12 @@ class Blueprint(NamedTuple):
             return 4 * self.weights, solving + data + 4 * block * self.features + models
         features = rows if self.features is None else self.features
         held = 4 * (self.weights + self.states) + 3 * penalties * features * outputs
-        together = penalties if choices().side_by_side and penalties < MANY_PENALTIES else 1
+        together = min(penalties, VALUES_AT_ONCE) if choices().side_by_side else 1
         if self.features is None:
             return held + 2 * rows**2, 12 * together * rows**2
         if rows < features or estimator.holds_rows:
-            return held + 2 * rows * features, 4 * rows * features + 6 * min(rows, features) ** 2
+            squares = 3 * (1 + together) * min(rows, features) ** 2
+            return held + 2 * rows * features, 4 * rows * features + squares
         if is_wide(min(features, estimator.span or features), outputs):
             return held + 2 * rows * features, penalties * wide_numbers(features, outputs, rows)
         rank, folds = estimator.span, getattr(estimator, "folds", 1)
@@ -117,12 +123,15 @@ def inspect(
         ) from error
 
 
-def batch_shape(seeds: int, points: int, most: int) -> tuple[int, int]:
-    """Seeds and points of a batch of at most `most` members. Points share more, and go first."""
+def batch_shape(seeds: int, points: int, most: int) -> Shape:
+    """A batch of at most `most` members. Points share more, and go first."""
 
     def fill(count: int, room: int) -> int:
+        if choices().side_by_side:
+            # An accelerator solves the padding too, so its batches are as even as can be.
+            return -(-count // -(-count // room))
         # A CPU solves no padding, and multiplies whole vectors; few shapes mean few programs.
-        return min(count if choices().side_by_side else 1 << (count - 1).bit_length(), room)
+        return min(1 << (count - 1).bit_length(), room)
 
     width = fill(points, most)
     return fill(seeds, most // width), width
@@ -143,7 +152,7 @@ class Tile(NamedTuple):
     wanted: Bool[np.ndarray, "seeds points"]
 
 
-def tiles(wanted: Bool[np.ndarray, "seeds points"], shape: tuple[int, int]) -> Iterator[Tile]:
+def tiles(wanted: Bool[np.ndarray, "seeds points"], shape: Shape) -> Iterator[Tile]:
     """The batches that hold any wanted member. They do not depend on which others are wanted."""
     (seeds, points), (height, width) = wanted.shape, shape
     padded = np.pad(wanted, ((0, -seeds % height), (0, -points % width)))
@@ -152,3 +161,22 @@ def tiles(wanted: Bool[np.ndarray, "seeds points"], shape: tuple[int, int]) -> I
             if (own := padded[top : top + height, left : left + width]).any():
                 rows, columns = top + np.arange(height), left + np.arange(width)
                 yield Tile(np.minimum(rows, seeds - 1), np.minimum(columns, points - 1), own)
+
+
+def reruns(failures: Sequence[Tile]) -> Iterator[Tile]:
+    """Batches of one shape for the wanted members of these, without other seeds and points.
+
+    A CPU takes them singly, and an accelerator runs their reservoirs side by side.
+    """
+    kept = [(tile.wanted.any(1), tile.wanted.any(0)) for tile in failures]
+
+    def size(axis: int) -> int:
+        count, padded = max(own[axis].sum() for own in kept), 1
+        while choices().side_by_side and padded < count:
+            padded *= _RERUN_STEP
+        return min(padded, failures[0].wanted.shape[axis])
+
+    for tile, (rows, columns) in zip(failures, kept, strict=True):
+        for part in tiles(tile.wanted[rows][:, columns], (size(0), size(1))):
+            seeds, points = tile.seeds[rows][part.seeds], tile.points[columns][part.points]
+            yield Tile(seeds, points, part.wanted)

@@ -23,6 +23,7 @@ from ._classifying import classifying_job
 from ._data import split_data
 from ._grid import Grid, require_members
 from ._labelled import LABEL_SCORES, as_label_evaluation, split_labelled
+from ._launch import on_devices
 from ._plan import inspect
 from ._program import Job
 from ._readouts import as_estimators, as_readouts
@@ -81,7 +82,7 @@ def sweep(
         representation: Makes the members classifiers, as for `fit_classifier`.
         standardize: As for `fit`.
         directory: Keeps finished batches, so that the same call carries on after an interruption.
-        devices: Those that share the members; `None` is all of `jax.devices()`.
+        devices: Those that share the members; `None` is all of the default device's kind.
         batch_size: The most members in one batch on one device; `None` suits the platform.
         memory: The bytes that batches may take on each device; `None` is half of it.
 
@@ -165,20 +166,20 @@ def prepare(
             schema.check_loop()
         return data, evaluation
 
-    parts = []
-    for group in grid.groups():
-        frozen, blueprint = inspect(build, group, keys[0])
-        data, evaluation = problem(blueprint.inputs, blueprint.dtype, blueprint.spacing)
-        if labelled:
-            settings = summary, estimator, evaluation, standardize, score != "error_rate"
-            blueprint, job = classifying_job(frozen, blueprint, data, *settings)
-        else:
-            training = blueprint.padded(data.training, estimator)
-            job = Job(frozen, training, estimator, standardize, evaluation, data.continues)
-        # The study plans the memory, so only the number of rows is for the estimator to check.
-        estimator.check(1, 1, len(data.training.targets), blueprint.dtype)
-        parts.append(Part(group, blueprint, data, job))
-    mesh = as_mesh(jax.devices() if devices is None else devices)
+    mesh, parts = as_mesh(_usual_devices() if devices is None else devices), []
+    with on_devices(mesh):
+        for group in grid.groups():
+            frozen, blueprint = inspect(build, group, keys[0])
+            data, evaluation = problem(blueprint.inputs, blueprint.dtype, blueprint.spacing)
+            if labelled:
+                settings = summary, estimator, evaluation, standardize, score != "error_rate"
+                blueprint, job = classifying_job(frozen, blueprint, data, *settings)
+            else:
+                training = blueprint.padded(data.training, estimator)
+                job = Job(frozen, training, estimator, standardize, evaluation, data.continues)
+            # The study plans the memory, so only the number of rows is for the estimator to check.
+            estimator.check(1, 1, len(data.training.targets), blueprint.dtype)
+            parts.append(Part(group, blueprint, data, job))
     batch_size = None if batch_size is None else as_size("batch_size", batch_size)
     memory = None if memory is None else float(as_positive("memory", memory, "float32"))
     study = Study(grid, keys, parts, mesh, batch_size, memory, representation)
@@ -195,6 +196,12 @@ def prepare(
         batch_size=batch_size,
     )
     return study
+
+
+def _usual_devices() -> Sequence[Any]:
+    """All of the default device's kind."""
+    chosen = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return jax.devices() if chosen is None else jax.devices(getattr(chosen, "platform", chosen))
 
 
 def as_score(score: Any, labelled: bool) -> Any:

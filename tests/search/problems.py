@@ -11,6 +11,7 @@ TARGETS[[40, 260]] = np.nan
 GRID = {"spectral_radius": [0.4, 0.9], "leak": [0.3, 0.6, 1.0]}
 PENALTIES = [1e-3, 1.0]
 WASHOUT = 20
+CPUS = jax.devices("cpu")
 
 
 def network(key, size=36, **settings):

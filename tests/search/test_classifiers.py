@@ -9,6 +9,7 @@ import pytest
 import jaxrc
 from jaxrc.search._labelled import error_rate_then_loss
 from tests.labelled import COMPONENTS, SIZE, SPACE_PENALTY, classify, one_hot, waves
+from tests.search.problems import CPUS
 
 INPUTS, LABELS = waves(70)
 # A quarter of each class's 23 or 24 sequences, from the end.
@@ -19,7 +20,7 @@ BUILD = functools.partial(jaxrc.ESN, 2, SIZE)
 
 def run(kind, labels=LABELS, grid=None, **options):
     kind = jaxrc.ModelSpace(COMPONENTS, penalty=SPACE_PENALTY) if kind == "model_space" else kind
-    usual = {"penalties": PENALTIES, "validation": 0.25, "washout": 1, "devices": jax.devices()[:2]}
+    usual = {"penalties": PENALTIES, "validation": 0.25, "washout": 1, "devices": CPUS[:2]}
     options = usual | {"representation": kind, "key": KEY} | options
     return jaxrc.sweep(BUILD, grid or {"leak": LEAKS}, INPUTS, labels, **options)
 

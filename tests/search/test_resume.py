@@ -12,18 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.search.problems import GRID, INPUTS, TARGETS, network, run
+from tests.search.problems import CPUS, GRID, INPUTS, TARGETS, network, run
 
 
 def test_only_missing_batches_run_and_give_the_same_bits(tmp_path, launches):
     path = tmp_path / "new/sweep"
-    whole = run(directory=path)
+    whole = run(directory=path, devices=CPUS[:1])
     files = sorted(path.glob("batch-*"))
     assert sum(count for count, *_ in launches) == 12 and len(files) == 4
     files[1].rename(path / ".jaxrc-0.tmp")
     for expected in (4, 0):
         launches.clear()
-        again = run(directory=path)
+        again = run(directory=path, devices=CPUS[:1])
         assert sum(count for count, *_ in launches) == expected
         np.testing.assert_array_equal(again.scores, whole.scores)
         np.testing.assert_array_equal(again.status, whole.status)

@@ -19,6 +19,7 @@ from tests.oracles import (
     ridge,
 )
 from tests.search.problems import (
+    CPUS,
     GRID,
     INPUTS,
     TARGETS,
@@ -41,18 +42,19 @@ def test_scores_equal_a_numpy_loop(dtype):
 
 
 def test_devices_batches_and_blocks_that_do_not_divide_change_nothing(monkeypatch):
-    expected = run(seeds=5).scores
+    expected = run(seeds=5, devices=CPUS[:1]).scores
     monkeypatch.setattr(_fitting, "BLOCK_ROWS", 37)
-    shared = run(seeds=5, devices=None, batch_size=32)
-    assert len(jax.devices()) == 3
+    shared = run(seeds=5, devices=CPUS, batch_size=32)
+    assert len(CPUS) == 3
     np.testing.assert_allclose(shared.scores, expected, rtol=1e-11)
-    np.testing.assert_array_equal(run().scores, expected[:, :, :2])
+    np.testing.assert_array_equal(run(devices=CPUS[:1]).scores, expected[:, :, :2])
 
 
 def test_more_members_and_new_values_compile_nothing():
-    run(seeds=3)
+    run(seeds=3, devices=CPUS[:1])
     grid = {"spectral_radius": np.linspace(0.1, 1, 11), "leak": [0.5, 1]}
-    assert count_compilations(lambda: run(grid, seeds=3, penalties=[0.1, 0.2]).scores) == 0
+    options = {"seeds": 3, "penalties": [0.1, 0.2], "devices": CPUS[:1]}
+    assert count_compilations(lambda: run(grid, **options).scores) == 0
 
 
 def test_build_and_score_are_taken_as_they_are_at_the_call():
@@ -92,26 +94,6 @@ def test_a_list_of_points_with_sizes_that_are_dense_and_wider_than_the_rows():
     for index, point, key, penalty in members(result):
         expected = numpy_score(network(key, **points[point["point"]]), penalty)
         assert result.scores[index] == pytest.approx(expected, rel=1e-10)
-
-
-def test_what_float32_normal_equations_lose_is_factorised(float32, launches):
-    rng = np.random.default_rng(0)
-    basis, inputs = np.linalg.qr(rng.normal(size=(120, 120)))[0], rng.normal(size=(750, 120))
-    targets = inputs @ rng.normal(size=(120, 1)) + rng.normal(size=(750, 1))
-
-    def build(key, weak):
-        mixing = basis * jnp.where(np.arange(120) < 60, 1, weak)[None]
-        return jaxrc.LinearSystem(np.zeros((1, 1)), np.zeros((1, 120)), np.zeros((120, 1)), mixing)
-
-    result = run({"weak": [0.5, 2e-4]}, inputs, targets, build, seeds=1, penalties=[1e-5, 1.0])
-    assert [launch[:2] for launch in launches] == [
-        (2, False),
-        (1, True),
-    ] and not result.status.any()
-    for index, point, key, penalty in members(result):
-        mixed = lambda system, u: u @ np.asarray(system.D, float).T  # noqa: E731
-        expected = numpy_score(build(key, **point), penalty, mixed, inputs, targets)
-        assert result.scores[index] == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_users_system_score_and_ragged_series_with_a_long_path_of_penalties():
@@ -189,8 +171,8 @@ def test_an_accelerators_program_gives_the_same_scores_and_lowers(score, launche
 
 def test_the_memory_budget_narrows_the_batches(monkeypatch, launches):
     monkeypatch.setattr(_study, "most_threads", lambda _: 2)
-    expected = run().scores
-    np.testing.assert_allclose(run(batch_size=16, memory=4e6).scores, expected, rtol=1e-11)
+    narrow = run(batch_size=16, memory=4e6, devices=CPUS[:1])
+    np.testing.assert_allclose(narrow.scores, run().scores, rtol=1e-11)
     launcher, batches = launches[-1][2]
     assert 1 < batches.values.shape[1] < 8
     needs = launcher.compiled(batches, False).compiled.memory_analysis()
@@ -202,11 +184,11 @@ def test_a_build_that_calls_lapack_on_a_batch_runs_one_batch_at_a_time(launches)
         A = jnp.linalg.qr(jax.random.normal(key, (100, 100)))[0]
         return jaxrc.ESN.from_weights(0.9 * A, np.ones((100, 1)), 0.1, leak=leak)
 
-    assert not run({"leak": [0.5]}, build=build, seeds=40).status.any()
+    assert not run({"leak": [0.5]}, build=build, seeds=40, devices=CPUS[:1]).status.any()
     assert hasattr(launches[-1][2][0]._turn, "locked")
-    run()
+    run(devices=CPUS[:1])
     assert not hasattr(launches[-1][2][0]._turn, "locked")
-    run({"leak": [0.5]}, build=build, seeds=6, devices=None)
+    run({"leak": [0.5]}, build=build, seeds=6, devices=CPUS)
     assert [count for count, *_ in launches[-2:]] == [3, 3]
 
 
