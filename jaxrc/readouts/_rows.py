@@ -65,7 +65,7 @@ def _by_counting(used: Bool[Array, " rows"], count: int) -> tuple[Array, Array]:
     seen, shares = used.cumsum(dtype=jnp.int32), np.arange(count)
     places = (shares + 0.9 * (shares * (_GOLDEN / 2**32) % 1)).astype(np.float32)
     before = (places * jnp.maximum(seen[-1].astype(np.float32) / count, 1)).astype(jnp.int32)
-    return (seen[None, :-1] <= before[:, None]).sum(1), before < seen[-1]
+    return (seen[None, :-1] <= before[:, None]).sum(1), seen[-1] > before
 
 
 def find_origin(x: Array, y: Array, weight: Array) -> Origin:

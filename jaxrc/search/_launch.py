@@ -21,7 +21,7 @@ import threadpoolctl
 from jax.sharding import Mesh
 
 from .._devices import replicate
-from .._platform import device
+from .._platform import device, platform
 from .._programs import compiler_options, make_room
 from ._program import Batch, Job, Outcome, program
 
@@ -40,7 +40,7 @@ def on_devices(mesh: Mesh) -> contextlib.AbstractContextManager[Any]:
 
 def most_threads(mesh: Mesh) -> int:
     """How many rounds of batches it pays to run at once."""
-    if mesh.size > 1 or mesh.devices[0].platform != "cpu":
+    if mesh.size > 1 or platform() != "cpu":
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

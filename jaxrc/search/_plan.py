@@ -91,8 +91,14 @@ class Blueprint(NamedTuple):
         rank, folds = estimator.span, getattr(estimator, "folds", 1)
         side = int(1.1 * min(features, rank or features)) + outputs + 33
         block = min(rows, BLOCK_ROWS)
-        solving = (6 * folds + 3 * together) * side**2 + 4 * block * (features if rank else side)
-        return held + 2 * block * features + 2 * folds * side**2, solving
+        if rank and choices().side_by_side:
+            # All members at once make their two passes with the blocks that `fit` takes.
+            block = even_chunks(rows, most_scanned_rows(features, self.dtype.itemsize))
+        held, adding = held + 2 * folds * side**2, 4 * block * (features if rank else side)
+        if choices().side_by_side:
+            # A batch's factors take the room that its rows have left.
+            return held, max(adding, (6 * (folds - 1) + 2 * together) * side**2)
+        return held + 2 * block * features, (6 * folds + 3) * side**2 + adding
 
 
 def inspect(

@@ -10,7 +10,7 @@ import pytest
 
 import jaxrc
 from jaxrc import _platform
-from jaxrc.search import _launch, _plan, _study
+from jaxrc.search import _launch, _plan
 from tests.labelled import waves
 from tests.lowering import choices_of, lower
 from tests.search.problems import CPUS, INPUTS, TARGETS, members, network, numpy_score, run
@@ -45,10 +45,8 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize(
-    "kind",
-    ["few rows", *(pytest.param(k, marks=pytest.mark.slow) for k in KINDS if k != "few rows")],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
 def test_cholesky_factors_give_the_scores_that_decompositions_do(kind, launches):
     with choices_of("cuda"):
         result = run(LEAKS, **KINDS[kind])
@@ -117,7 +115,6 @@ def test_batches_fill_their_memory_whatever_the_first_reckoning(factor, monkeypa
     monkeypatch.setattr(
         _plan.Blueprint, "numbers", lambda *a: tuple(int(factor * n) for n in reckon(*a))
     )
-    monkeypatch.setattr(_study, "most_threads", lambda _: 1)
     with choices_of("cuda"):
         run({"leak": np.linspace(0.1, 1, 200)}, seeds=1, batch_size=None, memory=2e7)
     launcher, batches = launches[-1][2]
@@ -126,6 +123,7 @@ def test_batches_fill_their_memory_whatever_the_first_reckoning(factor, monkeypa
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_is_built_and_compiled_for_its_own_devices(monkeypatch):
     built, compiled = set(), set()
 
