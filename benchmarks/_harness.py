@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+UNTIMED_CACHE = "JAXRC_UNTIMED_CACHE"
 
 
 def isolated(function: Callable[..., T], *args: Any) -> T:
@@ -30,11 +31,17 @@ def isolated(function: Callable[..., T], *args: Any) -> T:
 
 
 def start_jax(dtype: str) -> str:
-    """Start JAX with `dtype` as its default and no compilation cache on disk; name the device."""
+    """Start JAX with `dtype` as its default, and name the device.
+
+    There is no compilation cache on disk, unless the variable `UNTIMED_CACHE` names one.
+    """
     import jax
 
     jax.config.update("jax_enable_x64", dtype == "float64")
-    jax.config.update("jax_enable_compilation_cache", False)
+    jax.config.update("jax_enable_compilation_cache", UNTIMED_CACHE in os.environ)
+    if UNTIMED_CACHE in os.environ:
+        jax.config.update("jax_compilation_cache_dir", os.environ[UNTIMED_CACHE])
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     device = jax.devices()[0]
     return describe_cpu() if device.platform == "cpu" else device.device_kind
 

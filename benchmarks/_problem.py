@@ -79,7 +79,11 @@ def draw_network(size: int, degree: int = 10, **settings: float) -> Any:
 def make_problem(size: int, degree: int, steps: int, penalty: float) -> Problem:
     """Draw the weights and the data in float64. This starts JAX, so call it in its own process."""
     start_jax("float64")
-    esn = draw_network(size, degree)
     train, test = np.split(noisy_lorenz(2 * (steps + 1)), 2)
+    return as_problem(draw_network(size, degree), train, test, penalty)
+
+
+def as_problem(esn: Any, train: np.ndarray, test: np.ndarray, penalty: float) -> Problem:
+    """A jaxrc reservoir's weights, on the host, with these series."""
     A = sparse.csr_array(np.asarray(esn.A.as_matrix()))
     return Problem(A, np.asarray(esn.B), np.asarray(esn.bias), train, test, penalty)

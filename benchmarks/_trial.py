@@ -38,6 +38,8 @@ class Trial:
     warned: bool
     peak_bytes: int
     construction: float | None
+    loading: float
+    """The seconds taken to import the library and to give it the weights."""
 
     @property
     def label(self) -> str:
@@ -48,7 +50,7 @@ def run_trial(
     kind: type[Contender], problem: Problem, reference: Readout | None, effort: Effort
 ) -> Trial:
     """Time a fit, then the other operations with the reference readout, or else with its own."""
-    contender = kind(problem, reference)
+    contender, loading = clock(lambda: kind(problem, reference))
     (readout, timing), warned = precision_warning(
         lambda: repeat(contender.fit, effort.repeats, effort.patience)
     )
@@ -71,6 +73,7 @@ def run_trial(
         # Read before constructing, which can take more memory than everything else.
         peak_bytes=peak_bytes(),
         construction=clock(contender.construct)[1] if effort.construct else None,
+        loading=loading,
     )
 
 
