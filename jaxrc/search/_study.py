@@ -166,8 +166,9 @@ class Study(NamedTuple):
         shape = shape_for(plan.room)
         if plan.room >= _AMPLE * math.prod(shape):
             return shape
-        # Another compilation pays if it saves a third of the batches.
-        if 2 * math.prod(wider := shape_for(room_by(shape))) >= 3 * math.prod(shape):
+        # Another compilation pays if it saves a third of the batches. A CPU's solves are in turn.
+        wider = shape_for(room_by(shape))
+        if choices().side_by_side and 2 * math.prod(wider) >= 3 * math.prod(shape):
             shape = wider
         while (room := room_by(shape)) < math.prod(shape):
             shape = shape_for(room)
