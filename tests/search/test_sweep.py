@@ -171,8 +171,9 @@ def test_an_accelerators_program_gives_the_same_scores_and_lowers(score, launche
 
 def test_the_memory_budget_narrows_the_batches(monkeypatch, launches):
     monkeypatch.setattr(_study, "most_threads", lambda _: 2)
+    expected = run().scores
     narrow = run(batch_size=16, memory=4e6, devices=CPUS[:1])
-    np.testing.assert_allclose(narrow.scores, run().scores, rtol=1e-11)
+    np.testing.assert_allclose(narrow.scores, expected, rtol=1e-11)
     launcher, batches = launches[-1][2]
     assert 1 < batches.values.shape[1] < 8
     needs = launcher.compiled(batches, False).compiled.memory_analysis()
