@@ -127,6 +127,7 @@ class Terminal(io.StringIO):
         return True
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_long_call_shows_progress_and_stops_between_chunks(monkeypatch):
     monkeypatch.setattr("jaxrc.core._chunks._MOST_ROWS", 32)
     monkeypatch.setattr(_progress, "_DELAY", 0)

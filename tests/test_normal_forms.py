@@ -73,7 +73,9 @@ def test_a_subclass_that_changes_nothing_exports_as_its_parent(network, linear):
     mine, theirs = (interop.to_scipy(m, constant_input=True) for m in (renamed(linear), linear))
     for name in "ABCD":
         np.testing.assert_array_equal(getattr(mine, name), getattr(theirs, name))
-    fused = (jaxrc.forecast(m, U, 5, fused=True) for m in (renamed(network), network))
+    # Only a CPU runs the kernel in float64.
+    with jax.default_device(jax.devices("cpu")[0]):
+        fused = [jaxrc.forecast(m, U, 5, fused=True) for m in (renamed(network), network)]
     assert eqx.tree_equal(*fused)
 
 

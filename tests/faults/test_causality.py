@@ -81,6 +81,7 @@ def test_a_loud_segment_on_one_device_does_not_excuse_another(float32):
     targets[3000:] = np.nan
     options = dict(readout=jaxrc.Ridge(1e-14), standardize=False)
     one, shared = (
-        jaxrc.fit(network, inputs, targets, devices=d, **options) for d in (None, jax.devices())
+        jaxrc.fit(network, inputs, targets, devices=d, **options)
+        for d in (None, jax.devices("cpu"))
     )
     np.testing.assert_allclose(shared(quiet), one(quiet), atol=1e-3 * np.nanstd(targets))

@@ -98,7 +98,7 @@ def test_every_function_checks_dates_and_matches_names(name):
         )
 
 
-def test_a_closed_loop_feeds_each_output_to_the_input_of_its_name():
+def test_a_closed_loop_feeds_each_output_to_the_input_of_its_name(on_cpu):
     model, known = fit(), PUMP[ROWS : ROWS + 6]
     expected = by_hand(model, 6)
     for forecast in (

@@ -26,6 +26,7 @@ from jaxrc.training import _groups
 from tests.oracles import esn_states, ridge
 
 PENALTY = 0.1
+CPUS = jax.devices("cpu")
 
 
 def examples(count):
@@ -47,7 +48,7 @@ def layout(draw):
     choices = platform._replace(lanes=2 ** draw(spread(1, 4)), unroll=draw(st.integers(1, 2)))
     with (
         jax.enable_x64(dtype == "float64"),
-        mock.patch.object(_platform, "CPU", choices),
+        mock.patch.multiple(_platform, CPU=choices, GPU=choices),
         mock.patch.multiple(_lanes, _MIN_LANES=2, _MIN_SEGMENT=16, SEQUENTIAL_ROWS=32),
         # Programs that were compiled under other limits must not be used.
         mock.patch.object(_programs, "_lasting", _programs._Recent(100)),
@@ -211,7 +212,7 @@ def test_a_fit_on_a_ragged_batch(data):
         targets = draw_targets(draw, rng, inputs, washout)
         network = draw_network(draw, rng, inputs[0].shape[1])
         readout = draw(st.sampled_from([jaxrc.Ridge, jaxrc.RLS, jaxrc.KernelRidge]))(PENALTY)
-        devices = jax.devices()[: draw(st.integers(1, 3))] if readout.merges else None
+        devices = CPUS[: draw(st.integers(1, 3))] if readout.merges else None
         options = dict(readout=readout, washout=washout, devices=devices)
         model = jaxrc.fit(network, inputs, form(targets), **options)
         expected = fitted(network, inputs, targets, washout)(inputs[-1])
@@ -295,7 +296,7 @@ def test_the_scores_of_a_sweep(data):
             return jaxrc.ESN.from_weights(network.A, network.B, bias, **options)
 
         options = dict(washout=washout, seeds=seeds, penalties=[PENALTY], score="mse")
-        options |= dict(batch_size=draw(spread(1, 8)), devices=jax.devices()[: draw(spread(1, 3))])
+        options |= dict(batch_size=draw(spread(1, 8)), devices=CPUS[: draw(spread(1, 3))])
         result = jaxrc.sweep(build, {"leak": leaks}, inputs, form(targets), key=key, **options)
         cuts = [len(u) - round(0.2 * len(u)) for u in inputs]
         early = [[a[:cut] for a, cut in zip(part, cuts, strict=True)] for part in (inputs, targets)]

@@ -51,8 +51,9 @@ def test_importing_changes_no_setting_starts_no_device_and_loads_no_extra():
 @pytest.mark.manual
 def test_one_key_gives_the_same_bits_in_a_new_process():
     command = [sys.executable, Path(__file__).with_name("repeated_job.py")]
+    on_cpu = os.environ | {"JAX_PLATFORMS": "cpu"}
     first, second = (
-        subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}).splitlines()
+        subprocess.check_output(command, env=on_cpu | {"PYTHONHASHSEED": seed}).splitlines()
         for seed in ("1", "2")
     )
     assert len(first) == 13 and first == second

@@ -67,6 +67,7 @@ def test_every_length_is_cut_correctly(steps):
 @pytest.mark.parametrize(
     "leak, met, passes", [(1.0, True, (1, 1.5)), (0.2, True, (2, 4)), (0.001, False, (2, 2))]
 )
+@pytest.mark.usefixtures("on_cpu")
 def test_the_overlap_grows_with_the_memory_and_gives_up_early(leak, met, passes, float32):
     esn = network(leak=leak)
     inputs = jnp.asarray(U[:2048])
@@ -230,6 +231,7 @@ def test_a_step_that_breaks_its_contract_is_named():
         Wrong(jnp.ones(2), jnp.ones(2))(U)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_huge_network_runs_link_by_link_and_without_lanes(float32):
     size = 2**16 + 1
     A = scipy.sparse.diags_array([0.5, -0.3], offsets=[1, -2], shape=(size, size)).tocsr()

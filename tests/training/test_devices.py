@@ -15,6 +15,9 @@ from jaxrc.training import _segments
 from tests.oracles import esn_states, memory_task, oscillator_outputs, oscillators, ridge
 from tests.readouts.rows import problem, solve, with_gaps
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
+CPUS = jax.devices("cpu")
 # Three segments that are long enough for lanes, and not equal.
 U, Y = memory_task(3100)
 Y = np.hstack([Y, 100 + 0.01 * np.roll(U, 1)])
@@ -26,7 +29,7 @@ def network(**options):
 
 def shared_fit(reservoir, u, y, readout=None, **options):
     readout = readout or Ridge(1e-2)
-    options = {"standardize": False, "devices": jax.devices()} | options
+    options = {"standardize": False, "devices": CPUS} | options
     return jaxrc.fit(reservoir, u, y, readout=readout, **options)
 
 
@@ -59,7 +62,7 @@ def test_boundaries_are_repaired_only_where_the_reservoir_remembers(leak, expect
     states = esn_states(network(leak=leak), U)
     assert_is_ridge(model.readout, states[20:], y[20:], 2e3 * np.finfo(dtype).eps)
     for leaf in jax.tree.leaves(model):
-        assert leaf.devices() == {jax.devices()[0]} and not leaf.committed
+        assert leaf.devices() == {CPUS[0]} and not leaf.committed
 
 
 @pytest.mark.parametrize("missing", [slice(1030), slice(1000, 2100), slice(500, None)])
@@ -86,7 +89,7 @@ def test_ragged_series_of_a_users_system_in_many_blocks(cuts, repaired, monkeypa
     monkeypatch.setattr(_chunks, "_CHUNK_BYTES", 6 * 8)
     system = eqx.tree_at(lambda s: s.stiffness, oscillators(2), jnp.array([1e-3, 1.0], float))
     u, y = np.split(U[:100], cuts), np.split(Y[:100], cuts)
-    model = shared_fit(system, u, y, washout=1, devices=jax.devices()[::-1])
+    model = shared_fit(system, u, y, washout=1, devices=CPUS[::-1])
     x = np.vstack([oscillator_outputs(system, series)[1:] for series in u])
     assert_is_ridge(model.readout, x, np.vstack([series[1:] for series in y]))
     assert (len(passes) > 1) == repaired
@@ -149,14 +152,14 @@ def test_a_low_rank_has_the_span_of_one_device_and_repairs_its_seams_once(passes
 
 
 def test_an_ordered_estimator_says_that_it_runs_on_one_device():
-    devices = jax.devices()[1:]
+    devices = CPUS[1:]
     with pytest.warns(UserWarning, match=r"RLS learns from the rows in order.*id=1\) alone"):
         model = shared_fit(network(), U[:50], Y[:50], jaxrc.RLS(1e-2), devices=devices)
     assert_is_ridge(model.readout, esn_states(network(), U[:50]), Y[:50])
 
 
 def test_bad_devices_and_tracers_are_refused():
-    first = jax.devices()[0]
+    first = CPUS[0]
     for devices in (first, 3, "cpu", [0, 1]):
         with pytest.raises(TypeError, match=r"`devices` must be a sequence.*jax.devices\(\)"):
             shared_fit(network(), U, Y, devices=devices)

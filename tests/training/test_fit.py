@@ -55,6 +55,7 @@ def test_each_series_of_a_batch_starts_afresh(form, leak):
     np.testing.assert_allclose(model(U), expected, rtol=0, atol=1e-10)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_blocks_carry_the_state_and_their_padding_counts_for_nothing(monkeypatch):
     monkeypatch.setattr(_chunks, "_CHUNK_BYTES", 1)
     u, y = memory_task(9001, channels=2)
@@ -63,6 +64,7 @@ def test_blocks_carry_the_state_and_their_padding_counts_for_nothing(monkeypatch
     np.testing.assert_allclose(model(U), expected, rtol=0, atol=1e-10)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_states_are_never_all_held(float32):
     esn, series = jaxrc.ESN(1, 500, key=None), jax.ShapeDtypeStruct((2_000_000, 1), jnp.float32)
     program = jax.jit(lambda u: jaxrc.fit(esn, u, u).readout).lower(series).compile()

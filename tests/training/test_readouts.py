@@ -55,6 +55,7 @@ def test_a_fit_is_the_estimator_on_the_outputs_and_saves(name, tmp_path, monkeyp
     assert eqx.tree_equal(jaxrc.load(tmp_path / "model.npz"), model)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_ordered_estimators_get_their_rows_in_order_across_lanes_and_blocks(monkeypatch):
     monkeypatch.setattr(_chunks, "_CHUNK_BYTES", 0)
     (u, y), network = memory_task(9001), jaxrc.ESN(1, 8, key=None)
