@@ -37,7 +37,7 @@ from ._loop_checks import (
     check_one_step,
     deviation,
 )
-from ._loops import resume, run_steps, scan_steps
+from ._loops import resume, run_steps
 from ._memoryless import (
     IGNORED,
     LinearReadout,

@@ -35,28 +35,46 @@ def divide(number: Int[Array, ""], divisor: Count) -> tuple[Int[Array, ""], Int[
     return lax.div(number, by), lax.rem(number, by)
 
 
-def scan_steps(step: Advance, state: State, inputs: Any, most: int = _BLOCK) -> tuple[State, Any]:
-    """`lax.scan`, with as many steps in a turn as the platform gains from, and at `most` these."""
+def _steps_per_turn(state: State, steps: int, most: int) -> int:
     size = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(state))
     unroll = min(choices().unroll, most, 2 if size >= _HEAVY_STATE else most)
     # Steps that fill no turn would be compiled once more.
-    steps = len(jax.tree.leaves(inputs)[0])
-    unroll = next((n for n in range(unroll, (unroll - 1) // 2, -1) if steps % n == 0), unroll)
-    # A profile shows this name, and `benchmarks/cards` finds the loops by it.
-    with jax.named_scope(f"time_steps_by_{unroll}"):
+    return next((n for n in range(unroll, (unroll - 1) // 2, -1) if steps % n == 0), unroll)
+
+
+def _named(steps_per_turn: int) -> Any:
+    """A profile shows this name, and `benchmarks/cards` finds the loops by it."""
+    return jax.named_scope(f"time_steps_by_{steps_per_turn}")
+
+
+def scan_steps(step: Advance, state: State, inputs: Any) -> tuple[State, Any]:
+    """`lax.scan`, with as many steps in a turn as the platform gains from."""
+    unroll = _steps_per_turn(state, len(jax.tree.leaves(inputs)[0]), _BLOCK)
+    with _named(unroll):
         return lax.scan(lambda x, u: step(x, u), state, inputs, unroll=unroll)
 
 
-def scan_until(
+def _scan_until(
     step: Advance, state: State, inputs: Array, count: Count, most: int = _BLOCK
-) -> tuple[State, Any]:
-    """`scan_steps`, in which the rows from `count` on leave the state as it is."""
+) -> tuple[State, Array]:
+    """`scan_steps`, with the state after `count` rows. The later ones run, and are discarded."""
+    size = _steps_per_turn(state, len(inputs), most)
+    turns = -(-len(inputs) // size)
+    rows = pad_rows(inputs, turns * size, inputs[-1]).reshape(turns, size, *inputs.shape[1:])
+    taken = jnp.clip(count - size * lax.iota(jnp.int32, turns), 0, size)
 
-    def masked(state: State, row: tuple[Array, Array]) -> tuple[State, Any]:
-        after, y = step(state, row[0])
-        return jax.tree.map(lambda a, b: jnp.where(row[1], a, b), after, state), y
+    def kept(state: State, u: Array) -> tuple[State, tuple[State, Array]]:
+        state, y = step(state, u)
+        return state, (state, y)
 
-    return scan_steps(masked, state, (inputs, lax.iota(jnp.int32, len(inputs)) < count), most)
+    # A choice after every step would be repeated in the kernels of all later ones.
+    def turn(state: State, own: tuple[Array, Array]) -> tuple[State, Array]:
+        states, outputs = lax.scan(kept, state, own[0], unroll=True)[1]
+        return jax.tree.map(lambda a, b: lax.select_n(own[1], a, *b), state, states), outputs
+
+    with _named(size):
+        state, outputs = lax.scan(turn, state, (rows, taken))
+    return state, lax.collapse(outputs, 0, 2)[: len(inputs)]
 
 
 def resume(
@@ -89,7 +107,7 @@ def resume(
     def several(both: tuple[Array, tuple[State, Array]]) -> tuple[Array, tuple[State, Array]]:
         t, (state, buffer) = both
         given = lax.dynamic_slice_in_dim(rows, t, block, allow_negative_indices=False)
-        state, outputs = scan_until(step, state, given, count - t, most)
+        state, outputs = _scan_until(step, state, given, count - t, most)
         return t + block, (state, store(buffer, outputs, t))
 
     return lax.while_loop(lambda both: both[0] < count, several, (first, carry))[1]
@@ -115,7 +133,7 @@ def run_steps(
         return state, y.reshape(stored)
 
     if choices().counted and len(inputs) == block:
-        return scan_until(step, state, inputs, count)
+        return _scan_until(step, state, inputs, count)
     store = partial(lax.dynamic_update_slice_in_dim, axis=0, allow_negative_indices=False)
     carry = state, jnp.zeros((room, *stored), like.dtype)
     state, outputs = resume(step, carry, inputs, 0, count, store, block)
@@ -133,5 +151,5 @@ def run_padded(
     if not choices().counted:
         return run_steps(system, state, inputs, count, shape)
     # Running the padding costs an accelerator less than a loop whose length it does not know.
-    state, outputs = scan_until(system.step, state, inputs, count)
+    state, outputs = _scan_until(system.step, state, inputs, count)
     return state, outputs.reshape(len(inputs), *(shape or outputs.shape[1:]))
