@@ -5,11 +5,14 @@ It needs JAX's CUDA plugin and the CUDA toolkit, with `JAX_PLATFORMS=cpu`, and w
 """
 
 import contextlib
+import ctypes
 import os
+import re
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 from unittest import mock
 
 import jax
@@ -17,6 +20,7 @@ from jax.experimental import topologies
 
 # JAX's allocator takes this share of a card's memory.
 _CLAIMED = 0.75
+_SPILL = r"(?:function '(\S+)'|stack frame), ([1-9]\d*) bytes spill stores"
 # Part of every jit cache's key, so that no trace is used for two cards.
 _AIMED_AT = jax.make_user_context(None)
 
@@ -89,9 +93,9 @@ CARDS = {
 
 
 @contextlib.contextmanager
-def choosing_for(card: Card) -> Iterator[None]:
-    """Makes jaxrc choose as it would on this card."""
-    with _AIMED_AT(card), mock.patch("jaxrc._platform.device", lambda: card):
+def choosing_for(card: Card, purpose: str = "compilation") -> Iterator[None]:
+    """Makes jaxrc choose as it would on this card. No trace is shared between purposes."""
+    with _AIMED_AT((card, purpose)), mock.patch("jaxrc._platform.device", lambda: card):
         yield
 
 
@@ -102,22 +106,50 @@ class Compiled:
     name: str
     text: str
     temporary_bytes: int
+    spills: dict[str, int]
+    """The bytes of registers that each kernel spills, if any."""
     cpu_seconds: float
 
 
-def compile_for(card: Card, jitted: Any, *arguments: Any) -> Compiled:
-    """Compile a jitted function for arrays of these shapes. Call it within `choosing_for`."""
-    sharding = jax.sharding.SingleDeviceSharding(card.target())
+def compile_for(card: Card, jitted: Any, *arguments: Any, device: Any = None) -> Compiled:
+    """Compile a jitted function for arrays of these shapes. Call it within `choosing_for`.
+
+    Spills are seen only if `TF_CPP_MIN_LOG_LEVEL` was 0 and `MOSAIC_GPU_DUMP_PTXAS` was 1 when
+    JAX started.
+    """
+    sharding = jax.sharding.SingleDeviceSharding(device or card.target())
 
     def abstract(array: Any) -> jax.ShapeDtypeStruct:
         kind = jax.typeof(array)
         return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding)
 
-    start = _cpu_seconds()
-    traced = jitted.trace(*jax.tree.map(abstract, arguments))
-    compiled = traced.lower().compile()
-    seconds, memory = _cpu_seconds() - start, compiled.memory_analysis()
-    return Compiled(traced.fun_name, compiled.as_text(), memory.temp_size_in_bytes, seconds)
+    # Mosaic would ask the default device which instructions it may use.
+    architecture = mock.patch("jax.extend.backend.get_default_device", lambda: card)
+    with architecture, tempfile.TemporaryFile("w+") as log:
+        start = _cpu_seconds()
+        traced = jitted.trace(*jax.tree.map(abstract, arguments))
+        with _logging_to(log):
+            compiled = traced.lower().compile()
+        seconds = _cpu_seconds() - start
+        log.seek(0)
+        spilled = {kernel or "Mosaic": int(size) for kernel, size in re.findall(_SPILL, log.read())}
+    memory = compiled.memory_analysis().temp_size_in_bytes
+    return Compiled(traced.fun_name, compiled.as_text(), memory, spilled, seconds)
+
+
+@contextlib.contextmanager
+def _logging_to(file: IO[str]) -> Iterator[None]:
+    """The compilers write to the standard streams themselves, not through Python's."""
+    streams = {number: os.dup(number) for number in (1, 2)}
+    try:
+        for number in streams:
+            os.dup2(file.fileno(), number)
+        yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        for number, stream in streams.items():
+            os.dup2(stream, number)
+            os.close(stream)
 
 
 def _cpu_seconds() -> float:

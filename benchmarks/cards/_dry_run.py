@@ -4,7 +4,6 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
@@ -13,18 +12,18 @@ import numpy as np
 from _cards import Card, Compiled, choosing_for, compile_for
 
 from jaxrc import _programs
+from jaxrc._devices import as_mesh
+from jaxrc.search._launch import Launcher
+from jaxrc.search._program import program
 
 
-@dataclass
-class Launched:
-    program: Compiled
-    calls: list[tuple[Any, ...]] = field(default_factory=list)
-    """The scalar arguments of each call, such as how many rows of a chunk count."""
+class _Compiled(Exception):
+    """Ends a sweep once its program is known."""
 
 
-def dry_run(card: Card, call: Callable[[], Any]) -> list[Launched]:
+def dry_run(card: Card, call: Callable[[], Any]) -> list[Compiled]:
     """The programs of a direct call. Each returns zeros, which as a status means success."""
-    launched: dict[Any, Launched] = {}
+    launched: dict[Any, Compiled] = {}
     real = jax.jit
 
     def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -36,13 +35,29 @@ def dry_run(card: Card, call: Callable[[], Any]) -> list[Launched]:
                 return jitted(*arguments)
             key = jitted, str(jax.tree.map(jax.typeof, arguments))
             if key not in launched:
-                launched[key] = Launched(compile_for(card, jitted, *arguments))
-            launched[key].calls.append(tuple(a for a in arguments if isinstance(a, np.integer)))
+                launched[key] = compile_for(card, jitted, *arguments)
             return jax.tree.map(_zeros, jitted.eval_shape(*arguments))
 
         return launch
 
-    with choosing_for(card), _jitting_by(jit), warnings.catch_warnings(action="ignore"):
+    def compile_sweep(launcher: Any, batches: Any, use_qr: bool) -> None:
+        device = card.target()
+        arrays, structure = _programs.split_arrays((launcher._job, batches))
+
+        def sweep(*arrays: Any) -> Any:
+            return program(*structure.fill(list(arrays)), use_qr, as_mesh([device]))
+
+        jitted = real(sweep, compiler_options=_programs.compiler_options())
+        launched[sweep] = compile_for(card, jitted, *arrays, device=device)
+        raise _Compiled
+
+    with (
+        choosing_for(card),
+        _jitting_by(jit),
+        mock.patch.object(Launcher, "compiled", compile_sweep),
+        warnings.catch_warnings(action="ignore"),
+        contextlib.suppress(_Compiled),
+    ):
         call()
     return list(launched.values())
 
