@@ -53,12 +53,13 @@ class Jaxrc64(Contender):
         import jaxrc
 
         self.problem = problem
-        self.esn = jaxrc.ESN.from_weights(problem.A, problem.B, problem.bias, leak=LEAK)
-        self.layout = type(self.esn.A).__name__
+        A = self.construct().A if problem.diagonals else problem.A
+        self.esn = jaxrc.ESN.from_weights(A, problem.B, problem.bias, leak=LEAK)
+        self.layout = f"{type(self.esn.A).__name__}, {jaxrc.kernels.describe_path()}"
         self.inputs, self.targets = jnp.asarray(problem.train[:-1]), jnp.asarray(problem.train[1:])
 
     def construct(self) -> Any:
-        return draw_network(self.problem.size, self.problem.degree)
+        return draw_network(self.problem.size, self.problem.degree, self.problem.diagonals)
 
     def fit(self) -> Readout:
         import jaxrc

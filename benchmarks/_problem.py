@@ -1,6 +1,7 @@
 """The network and the series that every contender is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ class Problem:
     train: np.ndarray
     test: np.ndarray
     penalty: float
+    diagonals: bool = False
+    """Whether `draw_network` laid the links on diagonals, which a SciPy matrix does not keep."""
 
     @property
     def size(self) -> int:
@@ -66,21 +69,29 @@ def noisy_lorenz(steps: int) -> np.ndarray:
     return clean + NOISE * np.random.default_rng(0).standard_normal(clean.shape)
 
 
-def draw_network(size: int, degree: int = 10, **settings: float) -> Any:
+def draw_network(size: int, degree: int = 10, diagonals: bool = False, **settings: Any) -> Any:
     """A jaxrc reservoir with one input, from a fixed key."""
     import jax
 
     import jaxrc
 
     settings = {"spectral_radius": RADIUS, "leak": LEAK} | settings
-    return jaxrc.ESN(1, size, degree=degree, key=jax.random.key(0), **settings)
+    links = (
+        {"weights": partial(jaxrc.weights.diagonals, count=degree)}
+        if diagonals
+        else {"degree": degree}
+    )
+    return jaxrc.ESN(1, size, key=jax.random.key(0), **links, **settings)
 
 
-def make_problem(size: int, degree: int, steps: int, penalty: float) -> Problem:
+def make_problem(
+    size: int, degree: int, steps: int, penalty: float, diagonals: bool = False
+) -> Problem:
     """Draw the weights and the data in float64. This starts JAX, so call it in its own process."""
     start_jax("float64")
     train, test = np.split(noisy_lorenz(2 * (steps + 1)), 2)
-    return as_problem(draw_network(size, degree), train, test, penalty)
+    problem = as_problem(draw_network(size, degree, diagonals), train, test, penalty)
+    return replace(problem, diagonals=diagonals)
 
 
 def as_problem(esn: Any, train: np.ndarray, test: np.ndarray, penalty: float) -> Problem:

@@ -1,4 +1,4 @@
-"""Time a backward pass through a long run, against the plain forward scan. Prints Markdown.
+"""Time a backward pass through a long run, against the forward pass. Prints Markdown.
 
 The gradient is that of the mean squared error with respect to every array of a model, and its time
 includes the forward pass. Each row is measured in a fresh process.
@@ -37,7 +37,8 @@ def passes(size: int, series: np.ndarray, dtype: str, ours: bool) -> tuple[Any, 
     def loss(model: Any, inputs: Any, targets: Any) -> Any:
         return jnp.mean(((model(inputs) if ours else plain(model, inputs)) - targets) ** 2)
 
-    forward, backward = eqx.filter_jit(plain), eqx.filter_jit(eqx.filter_grad(loss))
+    forward = eqx.filter_jit(jaxrc.Model.__call__ if ours else plain)
+    backward = eqx.filter_jit(eqx.filter_grad(loss))
     return lambda: forward(model, inputs), lambda: backward(model, inputs, targets)
 
 
@@ -63,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     series = isolated(make_series, options.steps)
     print_table(
         f"## {options.size:,} neurons on {options.steps:,} steps",
-        ["Through", "On", "Plain scan, s", "Gradient, s", "Ratio", "Peak, GB", "Its norm in bias"],
+        ["Through", "On", "Forward, s", "Gradient, s", "Ratio", "Peak, GB", "Its norm in bias"],
         (
             isolated(measure, options.size, series, dtype, ours)
             for dtype in ("float32", "float64")

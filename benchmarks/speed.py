@@ -19,13 +19,14 @@ SIZES = (100, 500, 2000, 5000)
 STEPS = 20_000
 # The ratios to reach on two CPU cores, at each of SIZES with 10 links per neuron.
 TARGETS = {
-    ("predict", "float32"): (15, 10, 6, 6),
-    ("predict", "float64"): (10, 5, 3, 3),
-    ("fit", "float32"): (5, 3, 2, 2),
-    ("fit", "float64"): (4, 2, 1, 1),
-    ("forecast", "float32"): (10, 4, 2, 1.5),
+    ("predict", "float32"): (40, 40, 25, 25),
+    ("predict", "float64"): (20, 20, 12, 12),
+    ("fit", "float32"): (10, 8, 3, 2.3),
+    ("fit", "float64"): (6, 4, 1.6, 1.15),
+    ("forecast", "float32"): (8, 5, 3, 3),
     ("forecast", "float64"): (),
 }
+DIAGONALS, TARGETS_ON_DIAGONALS = "diagonals", {("forecast", "float32"): (30, 20, 12, 12)}
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Case:
     size: int
     degree: int
     steps: int
+    diagonals: bool = False
     trials: list[Trial] = field(default_factory=list)
 
     def wrong(self, trial: Trial) -> dict[str, str]:
@@ -85,7 +87,7 @@ def trial_row(case: Case, trial: Trial) -> list[str]:
 
 def run_case(case: Case, peers: Sequence[type[Contender]], penalty: float, effort: Effort) -> None:
     """Run each contender in its own process, and print its figures as soon as it ends."""
-    problem = isolated(make_problem, case.size, case.degree, case.steps, penalty)
+    problem = isolated(make_problem, case.size, case.degree, case.steps, penalty, case.diagonals)
 
     def rows() -> Iterator[list[str]]:
         for kind in (Jaxrc64, Jaxrc32, *peers):
@@ -93,8 +95,9 @@ def run_case(case: Case, peers: Sequence[type[Contender]], penalty: float, effor
             case.trials.append(isolated(run_trial, kind, problem, reference, effort))
             yield trial_row(case, case.trials[-1])
 
+    kind = DIAGONALS if case.diagonals else "links each"
     title = (
-        f"### {case.size:,} neurons, {case.degree:,} links each "
+        f"### {case.size:,} neurons, {case.degree:,} {kind} "
         f"({100 * case.degree / case.size:.3g}% density), {case.steps:,} steps"
     )
     header = [
@@ -115,7 +118,8 @@ def run_case(case: Case, peers: Sequence[type[Contender]], penalty: float, effor
 def ratio_cell(case: Case, links: str, row: tuple[str, str]) -> str:
     """The measured ratio, with its target where it has one."""
     ratio = case.ratio(*row)
-    by_size = dict(zip(SIZES, TARGETS[row], strict=False)) if links == "10" else {}
+    targets = {"10": TARGETS, DIAGONALS: TARGETS_ON_DIAGONALS}.get(links, {})
+    by_size = dict(zip(SIZES, targets.get(row, ()), strict=False))
     target = 1 if links.endswith("%") else by_size.get(case.size)
     measured = "-" if ratio is None else figure(ratio)
     if target is None:
@@ -126,6 +130,7 @@ def ratio_cell(case: Case, links: str, row: tuple[str, str]) -> str:
 def print_ratios(links: str, cases: Sequence[Case]) -> None:
     """The table of ratios for one density."""
     density = f"{links} density" if links.endswith("%") else f"{links} links per neuron"
+    density = "ten diagonals" if links == DIAGONALS else density
     print_table(
         f"## Times faster than the fastest peer (target), {density}",
         ["Neurons", *(f"{case.size:,}" for case in cases)],
@@ -138,6 +143,8 @@ def print_ratios(links: str, cases: Sequence[Case]) -> None:
 
 def plan(links: str, size: int, steps: int | None) -> Case:
     """The case to run. Networks with many links get fewer steps, unless `steps` is given."""
+    if links == DIAGONALS:
+        return Case(size, min(10, size), steps or STEPS, diagonals=True)
     degree = round(size * float(links[:-1]) / 100) if links.endswith("%") else int(links)
     degree = min(max(degree, 1), size)
     affordable = int(round(1e9 / (size * degree), -2))
@@ -146,6 +153,8 @@ def plan(links: str, size: int, steps: int | None) -> Case:
 
 def count_or_percentage(text: str) -> str:
     """An argument type for links per neuron."""
+    if text == DIAGONALS:
+        return text
     if not (0 < float(text[:-1]) <= 100 if text.endswith("%") else int(text) > 0):
         raise ValueError(text)
     return text
@@ -158,8 +167,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "--links",
         nargs="+",
         type=count_or_percentage,
-        default=["10", "10%", "100%"],
-        help="links per neuron, as counts or densities; one table each (default: 10 10%% 100%%)",
+        default=["10", DIAGONALS, "10%", "100%"],
+        help="counts, densities or 'diagonals'; one table each (default: 10 diagonals 10%% 100%%)",
     )
     add(
         "--sizes",
@@ -181,15 +190,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"# Speed\n\nPenalty {options.penalty:g}, washout {WASHOUT}, one input.")
     if absent := [PEERS[name].name for name in options.peers if PEERS[name] not in peers]:
         print(f"Not installed: {'; '.join(absent)}. The `bench` extra installs them.")
-    done: dict[tuple[int, int], Case] = {}
+    done: dict[tuple[int, int, bool], Case] = {}
     for links in options.links:
         counted = not links.endswith("%")
         # The peers' constructors take minutes on large dense networks.
-        effort = Effort(options.repeats, options.patience, construct=counted)
+        effort = Effort(options.repeats, options.patience, construct=counted and links != DIAGONALS)
         cases = []
         for size in options.sizes or (SIZES if counted else SIZES[:-1]):
             case = plan(links, size, options.steps)
-            case = done.setdefault((size, case.degree), case)
+            case = done.setdefault((size, case.degree, case.diagonals), case)
             if not case.trials:
                 run_case(case, peers, options.penalty, effort)
             cases.append(case)

@@ -9,11 +9,13 @@ import numpy as np
 from .._checks import as_dtype
 from .._text import count
 from ..datasets import mackey_glass
+from ..kernels import describe_path
 from ..readouts import Ridge
 from ..reduction import reduce
 from ..search import Search
 from ..storage import save
 from ..training import fit
+from ..weights import diagonals
 from . import _figures
 from ._data import Data, for_fitting, open_table
 from ._models import compare, error_of, output_names, outputs_of, show_data
@@ -41,6 +43,7 @@ def run_fit(options: Namespace, report: Report) -> None:
 
     device, dtype = jax.devices()[0].device_kind, str(as_dtype(None))
     report.show("Device", f"{device}, {dtype}", device=device, dtype=dtype)
+    report.show("Runs on", describe_path(), path=describe_path())
     show_data(report, table.path, data)
     task = "next row" if data.ahead else "same row"
     report.show("Task", f"predict the targets of the {task}", predicts=task)
@@ -51,7 +54,7 @@ def run_fit(options: Namespace, report: Report) -> None:
     report.show("Rows", text, test_rows=tested, scored_test_rows=scored)
 
     report.progress(f"tuning {_BUDGET} networks of {count(options.size, 'neuron')}")
-    search = Search(*training, options.size, None, resolved=True)
+    search = Search(*training, options.size, None, resolved=True, weights=diagonals)
     best, washout = search.run(weights_key, _BUDGET), search.washout
     chosen = best.settings | {"penalty": best.penalty}
     if options.reduce:

@@ -11,6 +11,7 @@ from ._closed_loop import (
     loop_order,
     run_loop,
 )
+from ._compiled import has_kernel
 from ._data import (
     Dataset,
     Padded,
@@ -84,6 +85,7 @@ from ._traits import (
     Traits,
     bound_check,
     check_inputs,
+    network_of,
     normal_form,
     rounding_gain,
     run_whole,

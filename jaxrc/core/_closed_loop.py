@@ -11,11 +11,12 @@ from jaxtyping import Array, Float, Int
 from .._frames import Order, Schema
 from .._padding import namespace, pad_rows
 from .._programs import is_direct, per_module
+from ..kernels import Network
 from ._data import Dataset, Padded
 from ._recurrence import AbstractRecurrence, State, system_dtype
 from ._rollout import run_outputs
 from ._states import Copies, states_at
-from ._traits import Step, Traits, step_lanes, step_one, traits
+from ._traits import Step, Traits, network_of, step_lanes, step_one, traits
 
 _FEW_LOOPS, _MANY_LOOPS = 4, 32
 
@@ -64,7 +65,14 @@ class ClosedLoop(AbstractRecurrence):
         return state, state[1]
 
     def _traits(self) -> Traits:
-        return Traits(step_lanes=lambda x, u: self._advance(step_lanes, x, u))
+        def network() -> Network | None:
+            if (inner := network_of(self.model)) is None or not inner.is_model:
+                return None
+            order, own = loop_order(self.model), vars(inner)
+            inputs = {name: fed_first(own[name], order) for name in ("B", "shift", "scale")}
+            return inner.having(**inputs, closed=True)
+
+        return Traits(step_lanes=lambda x, u: self._advance(step_lanes, x, u), network=network)
 
 
 class TeacherForced(AbstractRecurrence):

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 
 from .._checks import is_traced
 from ..linalg import for_platform
+from ._compiled import has_kernel, run_compiled
 from ._derivatives import with_derivatives
 from ._lanes import Tiling, interleave, run_lanes
 from ._loops import run_steps, scan_steps
@@ -35,10 +36,27 @@ def run_chunk(
 
     A traced `count` leaves the later rows as padding, whose outputs may hold anything. The outputs
     are `(time, outputs)`, or with `interleaved`, `(outputs, rows)` in the order of the tiling that
-    is returned. Not differentiable.
+    is returned; if that is `None`, they are in the order of time all the same. Not differentiable.
     """
-    system, steps = for_platform(system), len(inputs)
     state = settle_state(system, state, inputs[0])
+    if not has_kernel(system, state, inputs):
+        return _run_layout(system, state, inputs, count, cut, interleaved)
+
+    def plain(*arguments: Any) -> tuple[State, Array]:
+        return _run_layout(*arguments, cut=cut, interleaved=False)[:2]
+
+    return *run_compiled(system, state, inputs, jnp.asarray(count, jnp.int32), cut, plain), None
+
+
+def _run_layout(
+    system: AbstractRecurrence,
+    state: State,
+    inputs: Float[Array, "time inputs"],
+    count: Count,
+    cut: bool,
+    interleaved: bool,
+) -> tuple[State, Array, Tiling | None]:
+    system, steps = for_platform(system), len(inputs)
     tiling = Tiling.of(steps, not isinstance(count, int))
     result = None
     if cut and tiling.lanes > 1:
@@ -67,6 +85,17 @@ def drive(
     `cut=False` keeps time in one piece. `interleaved=True` leaves the outputs as `interleave`
     orders them, which spares a copy; its rows of padding may then hold anything.
     """
+    state = settle_state(system, state, inputs[0])
+    if not has_kernel(system, state, inputs):
+        return _drive(system, state, inputs, cut, interleaved)
+    plain = functools.partial(_drive, cut=cut, interleaved=False)
+    state, outputs = run_compiled(system, state, inputs, None, cut, plain)
+    return state, interleave(outputs) if interleaved else outputs
+
+
+def _drive(
+    system: AbstractRecurrence, state: State, inputs: Array, cut: bool, interleaved: bool
+) -> tuple[State, Array]:
     system = for_platform(system)
     arrays, static = eqx.partition(system, eqx.is_array)
 
@@ -89,7 +118,7 @@ def drive(
     @custom_vmap
     def values(arrays: Any, state: State, inputs: Array) -> tuple[State, Array]:
         system = eqx.combine(arrays, static)
-        state, outputs, tiling = run_chunk(system, state, inputs, len(inputs), cut, interleaved)
+        state, outputs, tiling = _run_layout(system, state, inputs, len(inputs), cut, interleaved)
         if tiling is None or tiling == Tiling.of(len(inputs)):
             return state, outputs
         return arrange(state, outputs.T)
@@ -108,7 +137,7 @@ def drive(
             result = jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), result)
         return jax.vmap(arrange)(*result), jax.tree.map(lambda _: True, result)
 
-    return with_derivatives(values, plain)(arrays, settle_state(system, state, inputs[0]), inputs)
+    return with_derivatives(values, plain)(arrays, state, inputs)
 
 
 def _last_axis(array: Array, batched: bool, size: int) -> Array:

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from .._padding import pad_rows
 from .._platform import choices
+from ._compiled import has_kernel, run_compiled
 from ._recurrence import AbstractRecurrence, State
 from ._traits import Count
 
@@ -148,6 +149,8 @@ def run_padded(
     shape: tuple[int, ...] | None,
 ) -> tuple[State, Float[Array, "time *outputs"]]:
     """`run_steps`, for a chunk that is mostly not padding."""
+    if shape is None and has_kernel(system, state, inputs):
+        return run_compiled(system, state, inputs, jnp.asarray(count, jnp.int32), True, run_steps)
     if not choices().counted:
         return run_steps(system, state, inputs, count, shape)
     # Running the padding costs an accelerator less than a loop whose length it does not know.

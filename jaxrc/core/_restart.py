@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._padding import namespace
+from ..kernels import Network
 from ._data import Dataset
 from ._recurrence import AbstractRecurrence, State
-from ._traits import Traits, step_lanes
+from ._traits import Traits, network_of, step_lanes
 
 
 class Restarting(AbstractRecurrence):
@@ -43,7 +44,13 @@ class Restarting(AbstractRecurrence):
 
             return step_lanes(self.system, jax.tree.map(restart, self.init_state(), state), u[:-1])
 
-        return Traits(step_lanes=lanes)
+        def network() -> Network | None:
+            inner = network_of(self.system)
+            if inner is None or inner.closed or inner.restart is not None:
+                return None
+            return inner.having(restart=self.init_state())
+
+        return Traits(step_lanes=lanes, network=network)
 
 
 def as_one_series(system: Any, data: Dataset) -> tuple[Any, Dataset]:

@@ -21,6 +21,7 @@ from .._platform import on_device_of
 from .._programs import is_direct, program
 from .._progress import progress
 from ._chunks import chunking, even_chunks, most_scanned_rows
+from ._compiled import has_kernel
 from ._data import Dataset, Padded
 from ._drive import drive, run_chunk
 from ._lanes import Tiling, interleave
@@ -259,6 +260,8 @@ def _scanned(
         state = settle_state(
             system, system.init_state() if state is None else state, data.inputs[0]
         )
+        # A kernel gives its rows in order. All of them at once keep one order on every path.
+        ordered = ordered or (not whole and has_kernel(system, state, data.inputs))
     size = (
         rows if whole else even_chunks(rows, most_scanned_rows(width, data.inputs.dtype.itemsize))
     )

@@ -11,10 +11,11 @@ from jaxtyping import Array, Float, Int
 
 from .._padding import namespace, padded_size
 from .._programs import is_direct
+from ..kernels import Network
 from ._data import Dataset, Padded
 from ._recurrence import AbstractRecurrence, State, sizes
 from ._rollout import Chunk, rollout
-from ._traits import Traits, step_lanes
+from ._traits import Traits, network_of, step_lanes
 
 
 class WithState(AbstractRecurrence):
@@ -37,7 +38,12 @@ class WithState(AbstractRecurrence):
         return _shown(*self.system.step(state, u))
 
     def _traits(self) -> Traits:
-        return Traits(step_lanes=lambda x, u: _shown(*step_lanes(self.system, x, u)))
+        def network() -> Network | None:
+            inner = network_of(self.system)
+            return inner.having(shows_state=True) if inner and inner.is_model else None
+
+        lanes = lambda x, u: _shown(*step_lanes(self.system, x, u))  # noqa: E731
+        return Traits(step_lanes=lanes, network=network)
 
 
 def _shown(state: State, y: Array) -> tuple[State, Array]:
@@ -72,6 +78,14 @@ class Copies(AbstractRecurrence):
             return jax.tree.map(lambda a: a[..., None], state), y
         state, y = step_lanes(self.system, state, u.reshape(self.system.input_size, self.count))
         return state, y.ravel()
+
+    def _traits(self) -> Traits:
+        def network() -> Network | None:
+            inner = network_of(self.system)
+            alone = inner is not None and inner.closed and inner.copies is None
+            return inner.having(copies=self.count) if inner and alone else None
+
+        return Traits(network=network)
 
 
 def states_at(

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from .._checks import is_traced, warn
 from .._frames import Names, Schema, Spacing
+from ..kernels import Network
 from ._recurrence import AbstractRecurrence, State, sizes
 from ._subclasses import as_built_in, behaves_as
 
@@ -63,6 +64,8 @@ class Traits(NamedTuple):
     """A proved factor by which a step shrinks distances, for inputs within `input_bound`."""
     normal_form: Callable[[], Any] | None = None
     """An `ESN`, `LinearSystem` or `StateAffine` with the same state and outputs."""
+    network: Callable[[], Network | None] | None = None
+    """What the CPU kernels need to run it, from the normal form of the `ESN` that it holds."""
 
 
 def traits(system: Any) -> Traits:
@@ -82,6 +85,7 @@ def traits(system: Any) -> Traits:
         run_whole=None,
         contraction=None,
         normal_form=None,
+        network=None,
     )
 
 
@@ -106,6 +110,12 @@ def normal_form(system: AbstractRecurrence) -> Any:
     """
     form = traits(system).normal_form
     return None if form is None else as_built_in(form())
+
+
+def network_of(system: AbstractRecurrence) -> Network | None:
+    """`system` as the CPU kernels take it, or `None` if they cannot."""
+    network = traits(system).network
+    return None if network is None else network()
 
 
 def step_one(

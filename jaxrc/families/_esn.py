@@ -20,7 +20,8 @@ from .._checks import (
     as_size,
     as_vector,
 )
-from ..core import AbstractSystem, Traits, as_step_input, assemble, recast
+from ..core import AbstractSystem, Traits, as_built_in, as_step_input, assemble, recast
+from ..kernels import Network, as_network
 from ..linalg import (
     AbstractOperator,
     Dense,
@@ -178,7 +179,12 @@ class ESN(AbstractSystem):
             step_lanes=lambda x, u: self.step(x, u),
             linear=self.activation is jax.nn.identity,
             normal_form=lambda: recast(ESN, self),
+            network=lambda: _as_network(as_built_in(recast(ESN, self))),
         )
+
+
+def _as_network(esn: ESN) -> Network | None:
+    return as_network(esn.A, esn.B, esn.bias, esn.leak, esn.activation, esn.E, esn.e)
 
 
 def esn_update(

@@ -1,6 +1,7 @@
 """A trained model."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,11 +22,13 @@ from ..core import (
     as_built_in,
     check_inputs,
     check_system,
+    network_of,
     run_whole,
     step_lanes,
     step_one,
     traits,
 )
+from ..kernels import Network
 from ..linalg import as_dense, matmul
 from ._esn import ESN
 from ._linear import LinearSystem, assemble_linear
@@ -118,7 +121,21 @@ class Model(AbstractSystem):
             rounding_gain=inner.rounding_gain,
             step_lanes=lambda x, u: self._advance(step_lanes, x, u),
             run_whole=run_linear,
+            network=inner.network and functools.partial(Model._network, self),
         )
+
+    def _network(self) -> Network | None:
+        scaling, readout = as_built_in((self.scaling, self.readout))
+        if type(scaling) is not Scaling or type(readout) is not LinearReadout:
+            return None
+        if (network := network_of(self.reservoir)) is None or not network.is_plain:
+            return None
+        ends = {"W": readout.weights, "intercept": readout.intercept}
+        ends |= {"shift": scaling.shift, "scale": scaling.scale}
+        inputs, outputs = (self.input_size,), (self.output_size,)
+        shapes = [(self.reservoir.output_size, *outputs), outputs, inputs, inputs]
+        fits = self.output_size > 0 and list(map(np.shape, ends.values())) == shapes
+        return network.having(**ends, shows_state=False) if fits else None
 
     def __sub__(self, other: "Model") -> LinearSystem:
         """For two models on linear reservoirs, the system whose output is their difference."""

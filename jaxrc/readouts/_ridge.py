@@ -8,7 +8,8 @@ the solution [a, b]. The rounding that is left is estimated after the solve; whe
 status sends `fit` to streamed QR.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -20,6 +21,7 @@ from equinox.internal import unvmap_any
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from .. import kernels
 from .._checks import as_dtype, as_nonnegative, as_size
 from .._memory import require_memory
 from .._padding import pad_rows, padded_size
@@ -104,28 +106,10 @@ class Ridge(AbstractEstimator):
         weight: Float[Array, " rows"],
         index: Int[Array, " rows"],
     ) -> _Carry:
-        x, y, strong = x.T, y.T, carry.frame.directions.shape[1]
-
-        def find() -> _Frame:
-            found = _find_frame(
-                *sample_rows(x, y, weight, 8 * max(strong, 1)), strong, self.penalty
-            )
-            return lax.cond(carry.seen > 0, lambda: carry.frame, lambda: found)
-
-        # One decision serves a whole batch, whose `cond` would find frames in every chunk.
-        frame = lax.cond(unvmap_any(carry.seen <= 0), find, lambda: carry.frame)
-        across = frame.directions.T
-
-        def add(gram: Gram, x: Array, y: Array, weight: Array) -> Gram:
-            one, x, y = frame.origin.centre(x, y, weight)
-            p = matmul(across, x)
-            head = jnp.concatenate([one, y - matmul(frame.guess.T, p), p])
-            return add_gram(gram, head, x - matmul(frame.directions, p))
-
+        frame = _frame_for(carry, x, y, weight, self.penalty)
         # A chunk is summed by itself first, so that a long series does not round away its rows.
-        most = RUN if choices().chunks_in_memory is None else len(weight)
-        gram = fold_rows(add, jax.tree.map(jnp.zeros_like, carry.gram), x, y, weight, most)
-        gram = jax.tree.map(jnp.add, carry.gram, gram)
+        sizes = [len(row[0]) for row in carry.gram]
+        gram = jax.tree.map(jnp.add, carry.gram, _chunk_gram(sizes, frame, x, y, weight))
         return _Carry(frame, gram, carry.updates + 1, carry.seen + weight.sum().astype(x.dtype))
 
     def merge(self, a: _Carry, b: _Carry) -> _Carry:
@@ -210,6 +194,52 @@ class Ridge(AbstractEstimator):
             f"A ridge readout from {features:,} features to {outputs:,} outputs in {dtype}",
             "lower the reservoir's `size`, or give `Ridge` a low `rank`",
         )
+
+
+def _by_kernel(kernel: Any, plain: Any, frame: _Frame, *arrays: Array) -> Sequence[Array]:
+    """`plain` of rows, the arrays of `frame` and any more, by `kernel` where that can."""
+    arrays = *arrays[:3], *jax.tree.leaves(frame), *arrays[3:]
+    takes = frame.directions.size and kernels.is_available() and kernels.takes(arrays)
+    return (kernels.Call(kernel, plain) if takes else plain)(*arrays)
+
+
+def _frame_for(carry: _Carry, x: Array, y: Array, weight: Array, penalty: Array) -> _Frame:
+    """That of the rows so far, or if there are none, one for these."""
+    layout, strong = jax.tree.structure(carry.frame), carry.frame.directions.shape[1]
+
+    def plain(x: Array, y: Array, weight: Array, *rest: Array) -> list[Array]:
+        *old, seen, penalty = rest
+
+        def find() -> list[Array]:
+            found = _find_frame(*sample_rows(x.T, y.T, weight, 8 * max(strong, 1)), strong, penalty)
+            return lax.cond(seen > 0, lambda: old, lambda: jax.tree.leaves(found))
+
+        # One decision serves a whole batch, whose `cond` would find frames in every chunk.
+        return lax.cond(unvmap_any(seen <= 0), find, lambda: old)
+
+    given = lax.stop_gradient((carry.frame, x, y, weight, carry.seen, penalty.astype(x.dtype)))
+    return layout.unflatten(_by_kernel(kernels.ridge_frame, plain, *given))
+
+
+def _chunk_gram(sizes: list[int], frame: _Frame, x: Array, y: Array, weight: Array) -> Gram:
+    """The Gram matrix of these rows alone, in panels of these sizes."""
+
+    def plain(x: Array, y: Array, weight: Array, *parts: Array) -> list[Array]:
+        origin, (directions, guess) = Origin(*parts[:3]), parts[3:]
+        across = directions.T
+
+        def add(gram: Gram, x: Array, y: Array, weight: Array) -> Gram:
+            one, x, y = origin.centre(x, y, weight)
+            p = matmul(across, x)
+            head = jnp.concatenate([one, y - matmul(guess.T, p), p])
+            return add_gram(gram, head, x - matmul(directions, p))
+
+        most = RUN if choices().chunks_in_memory is None else len(weight)
+        return jax.tree.leaves(fold_rows(add, zero_gram(sizes, x.dtype), x.T, y.T, weight, most))
+
+    kernel = functools.partial(kernels.ridge_sums, sizes)
+    blocks = iter(_by_kernel(kernel, plain, frame, x, y, weight))
+    return [[next(blocks) for _ in sizes[i:]] for i in range(len(sizes))]
 
 
 def _find_frame(x: Array, y: Array, weight: Array, strong: int, penalty: Array) -> _Frame:

@@ -1,6 +1,7 @@
 """The readouts of many members, each along a regularisation path, from one run."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from ..core import (
     Scaling,
     State,
     last_state,
+    most_rows,
     rounding_gain,
     scan_padded,
 )
@@ -64,6 +66,18 @@ def fit_members(
     def finish(member: Array, statistics: Any, values: Array) -> Fitted:
         rounding = jnp.asarray(rounding_gain(members[member]), dtype)
         return Fitted(*solve(path(values), statistics._replace(rounding=rounding)))
+
+    if members.run_apart:
+        size = len(data.inputs) if paths.holds_rows else most_rows(features, dtype.itemsize)
+
+        def alone(member: Array, _: Any, values: Array) -> tuple[State, Fitted]:
+            consume = functools.partial(add_chunk, path(values))
+            state, statistics = scan_padded(members[member], None, training, size, consume, start)
+            return state, finish(member, statistics, values)
+
+        states = jnp.zeros((len(members), features), dtype)
+        states, fitted = chosen.update(alone, (states, empty), values)
+        return members.joined(states), fitted
 
     def roll(size: int, consume: Any, carry: Any) -> tuple[State, Any]:
         shape = len(members), features

@@ -17,9 +17,9 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import threadpoolctl
 from jax.sharding import Mesh
 
+from .._blas import one_blas_thread
 from .._devices import replicate
 from .._platform import device, platform
 from .._programs import compiler_options, make_room
@@ -103,11 +103,9 @@ class Launcher:
 @contextlib.contextmanager
 def launching(job: Job, mesh: Mesh, threads: int) -> Iterator[Launcher]:
     """A launcher. While batches share the cores, LAPACK's own threads would only spin on them."""
-    import scipy.linalg  # noqa: F401  JAX calls its LAPACK, which must be loaded to be limited.
-
     crowded = mesh.devices[0].platform == "cpu" and threads * mesh.size > 1
     launcher = Launcher(job, mesh, threads)
-    with threadpoolctl.threadpool_limits(1, "blas") if crowded else contextlib.nullcontext():
+    with one_blas_thread(crowded):
         try:
             yield launcher
         finally:

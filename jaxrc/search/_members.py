@@ -23,7 +23,9 @@ from ..core import (
     Padded,
     State,
     as_built_in,
+    has_kernel,
     last_state,
+    network_of,
     settle_state,
     system_dtype,
 )
@@ -108,6 +110,16 @@ class Members(AbstractRecurrence):
     def last_state(self, data: Padded) -> State:
         """Every member's state after a run. Points whose states are alike run once."""
         return self._by_seed(lambda arrays: self._by_point(lambda s: last_state(s, data), arrays))
+
+    @property
+    def run_apart(self) -> bool:
+        """Whether they are reservoirs that a kernel runs in turn, faster than the scan runs all."""
+        network = network_of(first := self[0])
+        return network is not None and network.is_plain and has_kernel(first)
+
+    def joined(self, states: Float[Array, "members states"]) -> Float[Array, "seeds states points"]:
+        """The state of all, from each one's."""
+        return states.reshape(self.seeds, self.points, -1).swapaxes(1, 2)
 
     def step(self, state: State, u: Float[Array, " inputs"]) -> tuple[State, Array]:
         state, y = self.step_each(state, u[None, :, None])

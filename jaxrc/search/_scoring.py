@@ -32,10 +32,12 @@ from ..core import (
     in_input_order,
     rows_ahead,
     run_loop,
+    run_outputs,
     scan_padded,
     spread_origins,
     states_at,
 )
+from ..families import Model
 from ..linalg import matmul
 from ._data import SweepData, capacity, present
 from ._frozen import Frozen
@@ -121,6 +123,19 @@ def _read_out(
     members: Members, state: State | None, data: Padded, rows: Array, readouts: LinearReadout
 ) -> Float[Array, "members readouts rows outputs"]:
     count, kinds, features, outputs = readouts.weights.shape
+    if members.run_apart:
+
+        def alone(member: Array) -> Array:
+            weights = lax.collapse(readouts.weights[member].swapaxes(0, 1), 1, 3)
+            every = LinearReadout(weights, readouts.intercept[member].ravel(), weights[0, 0])
+            zeros = jnp.zeros_like(data.data.inputs[0])
+            model = Model(Scaling(zeros, zeros + 1), members[member], every, jnp.int32(0))
+            seed, point = divmod(member, members.points)
+            start = None if state is None else state[seed, :, point]
+            return run_outputs(model, data, state=start)[1][rows]
+
+        y = lax.map(alone, jnp.arange(count, dtype=jnp.int32))
+        return y.reshape(count, -1, kinds, outputs).swapaxes(1, 2)
     across = lax.collapse(readouts.weights.swapaxes(2, 3), 1, 3)
 
     def read(y: Array, chunk: Chunk) -> Array:

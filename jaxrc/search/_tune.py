@@ -1,6 +1,7 @@
 """Hyperparameters of an echo state network, from sweeps that narrow and then from gradients."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -126,12 +127,13 @@ class Search:
         horizon: int | None = None,
         resolved: bool = False,
         representation: str | ModelSpace | None = None,
+        weights: Callable[..., Any] | None = None,
     ) -> None:
         series = [shape_series("inputs", one) for one in as_batch("inputs", inputs)]
         channels = series[0].shape[1]
         if representation is not None and (steps := max(map(len, series))) > 1:
             warn_if_transposed("inputs", steps, channels, 4)
-        self.build: Any = functools.partial(ESN, channels, as_size("size", size))
+        self.build: Any = functools.partial(ESN, channels, as_size("size", size), weights=weights)
         if is_pair(validation):
             held = as_batch("validation[0]", validation[0])
             series = [*series, *(shape_series("validation[0]", one) for one in held)]

@@ -12,9 +12,11 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from .._blas import one_blas_thread
 from .._checks import is_traced
 from .._padding import namespace
-from .._programs import program
+from .._platform import platform
+from .._programs import is_direct, program
 from .._status import Status
 from ..core import (
     AbstractSystem,
@@ -28,6 +30,7 @@ from ..readouts import AbstractEstimator
 
 # A factorisation this small takes a millisecond or two, and optimising its program 200.
 _SMALL_SUMS = 2**18
+_SERIAL_SUMS = 2**21
 
 
 class Statistics(NamedTuple):
@@ -110,7 +113,11 @@ def solve(
     """What `estimator` finishes with, and a status that also covers faults in the rows."""
     numbers = sum(np.size(leaf) for leaf in jax.tree.leaves(statistics.sums))
     quick = (0 if numbers <= _SMALL_SUMS else 2) if estimator.merges else None
-    return program(solve_readout, quick)(estimator, statistics, any_rows)
+    # LAPACK's threads would spin for longer than they save, while the next run needs their cores.
+    alone = estimator.merges and numbers <= _SERIAL_SUMS and is_direct() and platform() == "cpu"
+    with one_blas_thread(alone):
+        solved = program(solve_readout, quick)(estimator, statistics, any_rows)
+        return jax.block_until_ready(solved) if alone else solved
 
 
 def solve_readout(estimator: AbstractEstimator, statistics: Statistics, any_rows: Any) -> Any:

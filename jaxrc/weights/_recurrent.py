@@ -52,6 +52,26 @@ def random(
     return _checked(_random(as_key(key), size, degree, as_distribution(distribution), radius))
 
 
+def diagonals(
+    size: int,
+    *,
+    key: PRNGKeyArray | None,
+    spectral_radius: Any = 0.9,
+    count: int = 10,
+    distribution: Distribution = "normal",
+    dtype: DTypeLike | None = None,
+) -> AbstractOperator:
+    """Random weights on `count` wrapped diagonals at random offsets; `size` or more fill it.
+
+    Neuron i reads the neurons i + offset, modulo `size`. The CPU kernels load those in a row, so a
+    closed loop runs several times faster than on `random` links.
+    """
+    size, radius = _shared(size, spectral_radius, dtype)
+    count = min(as_size("count", count), size)
+    require_operator_memory(size, count, radius.dtype)
+    return _checked(_diagonals(as_key(key), size, count, as_distribution(distribution), radius))
+
+
 def orthogonal(
     size: int,
     *,
@@ -173,6 +193,15 @@ def _checked(A: AbstractOperator) -> AbstractOperator:
 def _random(key: Array, size: int, degree: int, law: Distribution, radius: Array) -> Any:
     bits = random_bits(key, size if degree >= size else 2 * degree + 1, size)
     return random_operator(bits, degree, radius, 1, law)
+
+
+@eqx.filter_jit
+def _diagonals(key: Array, size: int, count: int, law: Distribution, radius: Array) -> Any:
+    bits = random_bits(key, count + 1, size)
+    offsets = jnp.argsort(bits[-1])[:count].astype(jnp.int32)
+    indices = (jnp.arange(size, dtype=jnp.int32)[None] + offsets[:, None]) % size
+    A = FixedDegree(indices, from_bits(bits[:-1], law, radius.dtype), size)
+    return times(A, radius / radius_of(A, max(1, 16 // count**2)))
 
 
 @eqx.filter_jit

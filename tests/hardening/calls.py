@@ -152,6 +152,7 @@ def calls(dtype="float64"):
     add("operators.BlockDiagonal", blocks=A.reshape(4, 2, 2))
     add("operators.FixedDegree", indices=np.zeros((2, SIZE), int), values=C, columns=SIZE)
     add("weights.random weights.orthogonal weights.cycle weights.banded", size=30, key=None)
+    add("weights.diagonals", size=30, key=None)
     add("weights.cycle_with_jumps weights.block_diagonal weights.small_world", size=30, key=None)
     add("datasets.henon datasets.logistic datasets.lorenz datasets.lorenz96", length=10)
     add("datasets.kuramoto_sivashinsky datasets.mackey_glass datasets.narma", length=10)

@@ -38,7 +38,7 @@ BOUNDED = """Feedback:channels Parallel:overlap balanced_projection:states balan
     conditional_lyapunov_spectrum:count lyapunov_spectrum:count datasets.narma:order realize:order
     reduce:states reduce:neurons reduce:horizon sweep:horizon tune:horizon train:batch_size
     train:patience weights.block_diagonal:block_size weights.cycle_with_jumps:jump
-    weights.small_world:degree"""
+    weights.diagonals:count weights.small_world:degree"""
 # Calls whose memory grows with the system or the data.
 JOBS = """AbstractSystem.run Ensemble.forecast Ensemble.predict balanced_projection canonicalize
     conditional_lyapunov_spectrum echo_state_test effective_rank fit fit_classifier forecast

@@ -29,6 +29,7 @@ def matrix(draw, *sizes, **options):
         (weights.banded, Banded),
         (weights.block_diagonal, BlockDiagonal),
         (weights.small_world, FixedDegree),
+        (weights.diagonals, FixedDegree),
     ],
 )
 def test_each_has_its_radius_and_its_fast_form_in_both_precisions(draw, kind):
@@ -40,6 +41,13 @@ def test_each_has_its_radius_and_its_fast_form_in_both_precisions(draw, kind):
     assert single[-1].dtype == np.float32
     for a, b in zip(single, jax.tree.leaves(A), strict=True):
         np.testing.assert_allclose(a, b, atol=2e-5)
+
+
+@pytest.mark.parametrize("count", [1, 7, 10_000])
+def test_diagonals_are_whole_and_distinct(count):
+    rows, columns = np.nonzero(matrix(weights.diagonals, count=count))
+    filled = np.bincount((columns - rows) % SIZE)
+    assert filled[filled > 0].tolist() == [SIZE] * min(count, SIZE)
 
 
 @pytest.mark.parametrize("kind", ["banded", "wide band", "blocks"])

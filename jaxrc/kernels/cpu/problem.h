@@ -1,0 +1,94 @@
+// What the kernels are given. Arrays are row-major, and `ffi.cc` has checked their shapes and
+// indices.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace jaxrc {
+
+using Size = std::ptrdiff_t;
+
+// `_network.py` lists these in the same order.
+enum class Activation { identity, tanh, sigmoid, relu, leaky_relu, hard_tanh, elu, count };
+
+// x' = (1 - leak) x + leak (E f(A x + B (u - shift) / scale + bias) + e), y = x' W + intercept.
+// An array that the network lacks is null.
+template <class T>
+struct Network {
+  Size neurons, states, inputs, outputs;
+  Size degree;             // Links into each neuron, or 0 if A is dense.
+  Size leaks;              // 1, or one for each state.
+  const int32_t* indices;  // (degree, neurons)
+  const T* A;              // (degree, neurons) or (neurons, states)
+  const T *B, *bias, *leak, *E, *e, *shift, *scale, *W, *intercept;
+  Activation activation;
+};
+
+// A batch of series. Only the first `count` rows of each are run, and later outputs are zero.
+template <class T>
+struct Run {
+  Size batch, rows, count;
+  Size fed;      // How many of the network's first inputs are its last outputs.
+  Size columns;  // Of `inputs`: the network's other inputs, and then the flag of a restart.
+  Size width;    // Of `outputs`: y, and then the state if `shows_state`.
+  bool shows_state;
+  bool cut;          // Whether time may be cut into segments.
+  const T* restart;  // The state to return to before a row whose flag is set.
+  const T *state, *last_output, *inputs;
+  T *final_state, *final_output, *outputs;
+};
+
+// The backward pass of an open loop on inputs that need no scaling.
+template <class T>
+struct Pullback {
+  const T *of_final_state, *of_outputs;
+  T *A, *B, *bias, *leak, *E, *e, *W, *intercept, *state, *inputs;
+};
+
+// A chunk of a regression. Rows of weight zero, such as padding, may hold anything.
+template <class T>
+struct Rows {
+  Size count, features, outputs;
+  const T *x, *y, *weight;
+
+  std::vector<Size> used() const {
+    std::vector<Size> rows;
+    rows.reserve(count);
+    for (Size row = 0; row < count; ++row) {
+      if (weight[row] > 0) rows.push_back(row);
+    }
+    return rows;
+  }
+};
+
+// As in `readouts/_ridge.py`.
+template <class T>
+struct Frame {
+  Size strong;
+  T *x_origin, *y_origin, *y_scale, *directions, *guess;
+};
+
+// The Gram matrix of the weighted channels [1, y - p guess, p, z] in a frame.
+template <class T>
+struct Sums : Rows<T>, Frame<T> {
+  std::vector<Size> panels;  // The first is [1, y - p guess, p], and the others share z.
+  std::vector<T*> blocks;    // The products of panels i and j >= i, row by row.
+};
+
+template <class T>
+struct Kernels {
+  void (*run)(const Network<T>&, const Run<T>&);
+  void (*pull_back)(const Network<T>&, const Run<T>&, const Pullback<T>&);
+  void (*find_frame)(const Rows<T>&, T penalty, const Frame<T>&);
+  void (*sum)(const Sums<T>&);
+};
+
+// `kernels.cc`, as compiled for one instruction set.
+struct InstructionSet {
+  Kernels<float> single;
+  Kernels<double> twice;
+};
+
+}  // namespace jaxrc
