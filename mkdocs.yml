@@ -69,6 +69,7 @@ nav:
       - Exact reduction: linear.md
       - Analysis and plots: analysis.md
       - Compilation, precision and devices: jax.md
+      - CPU kernels: kernels.md
       - GPUs and TPUs: gpu.md
       - The command line: cli.md
       - Other libraries: interop.md

@@ -71,6 +71,15 @@ def on_cpu():
 
 
 @pytest.fixture
+def on_scan():
+    """Runs a test on the CPU, without the compiled kernels."""
+    from tests.kernels.paths import using
+
+    with using(None):
+        yield
+
+
+@pytest.fixture
 def optimised():
     """Compiles with XLA's optimisations, as for a user, and uses no program compiled without."""
     from jaxrc._programs import _Recent

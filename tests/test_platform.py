@@ -214,7 +214,7 @@ def test_forecasts_and_gradients_are_the_same():
     "platform, degree, gathers, unroll",
     [("cpu", 17, True, 1), ("cuda", 10, True, 8), ("cuda", 17, False, 8), ("tpu", 10, False, 4)],
 )
-def test_a_run_takes_the_platforms_form(platform, degree, gathers, unroll):
+def test_a_run_takes_the_platforms_form(platform, degree, gathers, unroll, on_scan):
     links = FixedDegree(np.zeros((degree, 104), np.int32), ones(degree, 104), 104)
     esn = assemble_esn(links, ones(104, 1), ones(104), ones(), jnp.tanh)
     with choices_of(platform):

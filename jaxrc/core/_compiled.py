@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from .. import kernels
@@ -46,9 +47,12 @@ def run_compiled(
         assert network is not None
         return network
 
-    def run(*arrays: Array) -> list[Array]:
+    def run(*arrays: Array, keeps: bool = True) -> list[Array]:
         _, state, inputs, count = unpack(arrays)
-        return jax.tree.leaves(_run(network_in(arrays), state, inputs, count, cut))
+        return jax.tree.leaves(_run(network_in(arrays), state, inputs, count, cut, keeps))
+
+    def last_state(*arrays: Array) -> list[Array]:
+        return run(*arrays, keeps=False)[:-1]
 
     def by_scan(*arrays: Array) -> list[Array]:
         return jax.tree.leaves(plain(*(part for part in unpack(arrays) if part is not None)))
@@ -63,7 +67,9 @@ def run_compiled(
     def pull_back(arrays: Sequence[Array], cotangents: Any, moving: Sequence[int]) -> Any:
         function = kernels.of_some(operands, arrays, moving)
         (_, state, u), undo = jax.vjp(function, *(arrays[i] for i in moving))
-        return undo(list(kernels.pull_back(network_in(arrays), state, u, cotangents, cut)))
+        last = jnp.zeros_like(state) if cotangents[0] is None else cotangents[0]
+        found = kernels.pull_back(network_in(arrays), state, u, (last, cotangents[1]), cut)
+        return undo(list(found))
 
     network = network_in([*weights, *states, inputs])
     # The rules outlive this trace, so they may keep only the network's shapes.
@@ -74,22 +80,23 @@ def run_compiled(
         worth = whole and kernels.is_worth_pulling_back(shapes, arrays[-1].shape, cut)
         return pull_back if worth else None
 
-    *states, outputs = kernels.Call(run, by_scan, shared, backward)(*weights, *states, inputs)
+    call = kernels.Call(run, by_scan, shared, backward, last_state)
+    *states, outputs = call(*weights, *states, inputs)
     return layout.unflatten(states), outputs
 
 
 def _run(
-    network: Network, state: State, inputs: Array, count: Array | None, cut: bool
+    network: Network, state: State, inputs: Array, count: Array | None, cut: bool, keeps: bool
 ) -> tuple[State, Array]:
     """The arrays of `state` and `inputs` may have leading axes."""
     if not network.closed:
-        x, _, outputs = kernels.run_network(network, state, None, inputs, count, cut)
+        x, _, outputs = kernels.run_network(network, state, None, inputs, count, cut, keeps)
         return x, outputs
     x, y = state
     if network.copies is None:
-        x, y, outputs = kernels.run_network(network, x, y, inputs, count, cut)
+        x, y, outputs = kernels.run_network(network, x, y, inputs, count, cut, keeps)
         return (x, y), outputs
     apart = inputs.reshape(*inputs.shape[:-1], inputs.shape[-1] // network.copies, network.copies)
     apart = jnp.moveaxis(apart, -1, -3)
-    x, y, outputs = kernels.run_network(network, x.mT, y.mT, apart, count, cut)
-    return (x.mT, y.mT), jnp.moveaxis(outputs, -3, -1).reshape(*inputs.shape[:-1], -1)
+    x, y, outputs = kernels.run_network(network, x.mT, y.mT, apart, count, cut, keeps)
+    return (x.mT, y.mT), lax.collapse(jnp.moveaxis(outputs, -3, -1), -2)

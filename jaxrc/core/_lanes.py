@@ -58,7 +58,8 @@ class Tiling(NamedTuple):
         segment = -(-steps // lanes)
         stretches = min(_MAX_STRETCHES, segment // 16)
         longest = -(-segment // stretches)
-        return Tiling(lanes, stretches, longest, CPU.segment // stretches if elastic else longest)
+        shortest = choices().segment // stretches if elastic else longest
+        return Tiling(lanes, stretches, longest, shortest)
 
     @property
     def room(self) -> int:

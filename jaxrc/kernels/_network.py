@@ -125,13 +125,17 @@ def run_network(
     inputs: Float[Array, "*batch time inputs"],
     count: Int[Array, ""] | None,
     cut: bool,
+    keeps: bool = True,
 ) -> tuple[Array, Array, Float[Array, "*batch time outputs"]]:
-    """The state and the fed output after `count` rows, and the outputs. Later ones are zero."""
+    """The state and the fed output after `count` rows, and the outputs. Later ones are zero.
+
+    Unless it `keeps` the outputs, they have no channels.
+    """
     width = (0 if network.W is None else network.W.shape[1]) + network.shows_state * state.shape[-1]
     shapes = (
         state.shape,
         np.shape([] if last_output is None else last_output),
-        (*inputs.shape[:-1], width),
+        (*inputs.shape[:-1], keeps * width),
     )
     rows = np.zeros(0, np.int32) if count is None else count
     arrays = *network._operands(), state, last_output, inputs, rows
@@ -151,7 +155,7 @@ def pull_back(
     network: Network,
     state: Float[Array, "*batch states"],
     inputs: Float[Array, "*batch time inputs"],
-    cotangents: tuple[Float[Array, "*batch states"], Float[Array, "*batch time outputs"]],
+    cotangents: tuple[Float[Array, "*batch states"], Float[Array, "*batch time outputs"] | None],
     cut: bool,
 ) -> tuple[list[Array], Array, Array]:
     """The cotangents of `weights_of(network)`, the state and the already scaled inputs."""

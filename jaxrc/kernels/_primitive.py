@@ -13,12 +13,12 @@ import jax.numpy as jnp
 from jax import lax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import Array
 
 Function = Callable[..., Sequence[Array]]
-PullBack = Callable[[Sequence[Array], Sequence[Array], Sequence[int]], Sequence[Array]]
-"""From arguments, the results' cotangents and positions, to the cotangents at those positions."""
+PullBack = Callable[[Sequence[Array], Sequence[Array | None], Sequence[int]], Sequence[Array]]
+"""From arguments, the results' cotangents (`None` is zero) and positions, to those ones'."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +31,8 @@ class Call:
     """If given, `fast` takes leading axes of a batch on all arguments from this position on."""
     backward: Callable[..., PullBack | None] = lambda *_: None
     """For arguments of these shapes, the backward kernel if it pays. It takes batches alike."""
+    without_last: Function | None = None
+    """`fast` without its last result, which is large. It takes batches alike."""
     transposed: PullBack | None = None
     """The transpose of a function that is linear in its last arguments, given the others."""
 
@@ -66,9 +68,10 @@ def of_some(function: Function, arrays: Sequence[Any], moving: Sequence[int]) ->
 
 
 def _plain_pull_back(function: Function) -> PullBack:
-    def pull(arrays: Sequence[Any], cotangents: Sequence[Array], moving: Sequence[int]) -> Any:
-        undo = jax.vjp(of_some(function, arrays, moving), *(arrays[i] for i in moving))[1]
-        return undo(list(cotangents))
+    def pull(arrays: Sequence[Any], cotangents: Sequence[Any], moving: Sequence[int]) -> Any:
+        results, undo = jax.vjp(of_some(function, arrays, moving), *(arrays[i] for i in moving))
+        pairs = zip(results, cotangents, strict=True)
+        return undo([jnp.zeros_like(a) if given is None else given for a, given in pairs])
 
     return pull
 
@@ -87,13 +90,14 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
     def tangent(*both: Array) -> Sequence[Array]:
         return push(*both)[1]
 
-    def transposed(both: Sequence[Any], cotangents: Sequence[Array], linear: Sequence[int]) -> Any:
+    def transposed(both: Sequence[Any], cotangents: Sequence[Any], linear: Sequence[int]) -> Any:
         wanted = [moving[i - count] for i in linear]
+        present, layout = jax.tree.flatten(list(cotangents))
         fast, plain = (
-            lambda *a, pull=pull: pull(a[:count], a[count:], wanted)
+            lambda *a, pull=pull: pull(a[:count], layout.unflatten(a[count:]), wanted)
             for pull in (kernel, _plain_pull_back(call.plain))
         )
-        return Call(fast, plain)(*both[:count], *cotangents)
+        return Call(fast, plain)(*both[:count], *present)
 
     return call(*primals), Call(tangent, tangent, transposed=transposed)(*primals, *given)
 
@@ -104,7 +108,7 @@ def _transpose(cotangents: Sequence[Any], *arrays: Any, call: Call) -> list[Any]
         jnp.zeros(a.aval.shape, a.aval.dtype) if i in linear else a for i, a in enumerate(arrays)
     ]
     pull = call.transposed or _plain_pull_back(call.plain)
-    found = iter(pull(known, list(map(ad.instantiate_zeros, cotangents)), linear))
+    found = iter(pull(known, [None if type(c) is ad.Zero else c for c in cotangents], linear))
     return [next(found) if i in linear else None for i in range(len(arrays))]
 
 
@@ -135,6 +139,14 @@ def _batch(arrays: Sequence[Any], axes: Sequence[Any], *, call: Call) -> tuple[A
     return results, [0] * len(results)
 
 
+def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+    call, needs = equation.params["call"], [any(used)] * len(equation.invars)
+    if not any(used) or used[-1] or call.without_last is None:
+        return needs, equation if any(used) else None
+    shorter = Call(call.without_last, lambda *arrays: call.plain(*arrays)[:-1], call.shared)
+    return needs, equation.replace(outvars=equation.outvars[:-1], params={"call": shorter})
+
+
 _kernel_p = Primitive("kernel")
 _kernel_p.multiple_results = True
 _kernel_p.def_impl(lambda *arrays, call: call.fast(*arrays))
@@ -144,3 +156,4 @@ mlir.register_lowering(_kernel_p, _lower, platform="cpu")
 ad.primitive_jvps[_kernel_p] = _jvp
 ad.primitive_transposes[_kernel_p] = _transpose
 batching.primitive_batchers[_kernel_p] = _batch
+partial_eval.dce_rules[_kernel_p] = _prune

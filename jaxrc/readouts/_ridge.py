@@ -286,10 +286,18 @@ def _solve(normal: Array, right: Array) -> tuple[Array, Array, Array]:
     factor = lax.linalg.cholesky(lax.stop_gradient(normal), symmetrize_input=False)
     factored = jnp.isfinite(jnp.diagonal(factor)).all()
     factor = jnp.where(factored, factor, jnp.eye(len(factor), dtype=factor.dtype))
+
+    def refined(product: Callable[[Array], Array], b: Array) -> Array:
+        # In float32 the factor rounds more than the sums do, and one correction takes that back.
+        w = linalg.cho_solve((factor, True), b)
+        if b.dtype == np.float64:
+            return w
+        return w + linalg.cho_solve((factor, True), jnp.where(factored, b - product(w), 0))
+
     solution = lax.custom_linear_solve(
         lambda w: matmul(normal, w),
         jnp.where(factored, right, 0),
-        lambda _, b: linalg.cho_solve((factor, True), b),
+        refined,
         symmetric=True,
     )
     return solution, factor, factored

@@ -23,6 +23,7 @@ from jaxrc import _platform, _programs, operators
 from jaxrc.core import LinearReadout, Scaling, _chunks, _lanes
 from jaxrc.search import _fitting
 from jaxrc.training import _groups
+from tests.kernels.paths import using
 from tests.oracles import esn_states, ridge
 
 PENALTY = 0.1
@@ -45,11 +46,14 @@ def layout(draw):
     """A precision, a platform's choices, and limits so low that small problems are cut up."""
     dtype, block = draw(st.sampled_from(["float64", "float32"])), draw(spread(1, 150))
     platform = draw(st.sampled_from([_platform.CPU, _platform.GPU, _platform.TPU]))
-    choices = platform._replace(lanes=2 ** draw(spread(1, 4)), unroll=draw(st.integers(1, 2)))
+    lanes, unroll = 2 ** draw(spread(1, 4)), draw(st.integers(1, 2))
+    choices = platform._replace(lanes=lanes, unroll=unroll, segment=16, chunks_in_memory=None)
     with (
         jax.enable_x64(dtype == "float64"),
+        # No kernel runs with an accelerator's choices.
+        contextlib.nullcontext() if platform is _platform.CPU else using(None),
         mock.patch.multiple(_platform, CPU=choices, GPU=choices),
-        mock.patch.multiple(_lanes, _MIN_LANES=2, _MIN_SEGMENT=16, SEQUENTIAL_ROWS=32),
+        mock.patch.multiple(_lanes, _MIN_LANES=2, SEQUENTIAL_ROWS=32),
         # Programs that were compiled under other limits must not be used.
         mock.patch.object(_programs, "_lasting", _programs._Recent(100)),
         mock.patch.object(_chunks, "_SMALL_SYSTEM", 0),

@@ -29,6 +29,7 @@ HUGE = 10**13
 FROM_ZERO = {"lags", "order", "overlap", "start"}
 # Sizes that cost no memory where they are given: they are clipped, bounded by another, or counted.
 FREE = """ESN:degree LinearSystem.random:degree weights.random:degree weights.sparse_input:degree
+    weights.diagonals:count
     weights.banded:reach ModelSpace:components Ridge:rank RidgeCV:folds OptaxReadout:steps
     OptaxReadout:batch_size Identity:input_size Squares:input_size VolterraKernel:input_size
     operators.FixedDegree:columns operators.Shift:stride intrinsic_plasticity:epochs
@@ -38,7 +39,7 @@ BOUNDED = """Feedback:channels Parallel:overlap balanced_projection:states balan
     conditional_lyapunov_spectrum:count lyapunov_spectrum:count datasets.narma:order realize:order
     reduce:states reduce:neurons reduce:horizon sweep:horizon tune:horizon train:batch_size
     train:patience weights.block_diagonal:block_size weights.cycle_with_jumps:jump
-    weights.diagonals:count weights.small_world:degree"""
+    weights.small_world:degree"""
 # Calls whose memory grows with the system or the data.
 JOBS = """AbstractSystem.run Ensemble.forecast Ensemble.predict balanced_projection canonicalize
     conditional_lyapunov_spectrum echo_state_test effective_rank fit fit_classifier forecast

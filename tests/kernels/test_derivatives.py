@@ -108,6 +108,19 @@ def test_other_transformations(name, best_set):
     assert_close(through(by_run), through(by_scan), np.float64)
 
 
+@pytest.mark.parametrize("shape", [(1, 9000), (1, 50), (20, 450)])
+def test_outputs_that_nobody_reads_are_not_stored(shape, best_set):
+    esn, inputs = jaxrc.ESN(1, 64, key=None), np.random.default_rng(0).normal(size=(*shape, 1))
+
+    def last(run):
+        total = lambda u: jnp.sum(jax.vmap(lambda u: run(esn, u, jnp.ones(64))[0])(u) ** 2)  # noqa: E731
+        return jax.jit(jax.value_and_grad(total)).lower(inputs).compile()
+
+    ours = last(by_run)
+    assert ours.memory_analysis().temp_size_in_bytes < 9000 * 64
+    assert_close(ours(inputs), last(by_scan)(inputs), np.float64)
+
+
 def test_an_exported_program_holds_no_kernel(best_set):
     esn, inputs = jaxrc.ESN(1, 8, key=None), np.linspace(-1, 1, 40)[:, None]
     function = jax.jit(jax.value_and_grad(lambda u: esn(u).sum()))

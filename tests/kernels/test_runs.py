@@ -186,6 +186,8 @@ def test_ridge_sums(rows, features, outputs, strong, panels, each_set, dtype):
 def test_a_frame_is_orthonormal_and_holds_the_strong_directions(rank, rows, each_set, dtype):
     random = np.random.default_rng(0)
     x = (5 + random.normal(size=(901, rank)) @ random.normal(size=(rank, 41))).astype(dtype)
+    # Constant channels leave no rounding from which a further direction could grow.
+    x[:, 9 if rank == 3 else 41 :] = 7
     y, weight = x[:, :2].copy(), (np.arange(901) < rows).astype(dtype)
     x[rows:], find = np.nan, jax.jit(kernels.ridge_frame)
     empty = [np.zeros(shape, dtype) for shape in (41, 2, 2, (41, 19), (19, 2))]

@@ -169,7 +169,7 @@ def test_an_accelerators_program_gives_the_same_scores_and_lowers(score, launche
         assert faults(platform, lambda job, *rest: job(*rest), launcher._job, batch, use_qr) == []
 
 
-def test_the_memory_budget_narrows_the_batches(monkeypatch, launches):
+def test_the_memory_budget_narrows_the_batches(monkeypatch, launches, on_scan):
     monkeypatch.setattr(_study, "most_threads", lambda _: 2)
     expected = run().scores
     narrow = run(batch_size=16, memory=4e6, devices=CPUS[:1])

@@ -75,11 +75,10 @@ def test_a_segment_may_have_few_rows_or_none(missing):
 def test_a_failure_on_one_device_is_reported():
     with pytest.raises(ValueError, match="NaN in every row"):
         shared_fit(network(), U, Y * np.nan)
-    huge = eqx.tree_at(lambda esn: esn.bias, network(), jnp.full(40, jnp.inf, float))
-    huge = eqx.tree_at(lambda esn: esn.B, huge, jnp.full((40, 1), 1e300, float))
-    # Only the last row meets infinity with minus infinity.
+    huge = eqx.tree_at(lambda esn: esn.B, network(activation=jax.nn.relu), jnp.full((40, 1), 1e10))
+    # Only the last row overflows.
     with pytest.raises(ValueError, match="outputs of `reservoir` reached NaN"):
-        shared_fit(huge, np.vstack([U[:-1], [[-1e300]]]), Y)
+        shared_fit(huge, np.vstack([U[:-1], [[1e300]]]), Y)
 
 
 @pytest.mark.parametrize("cuts, repaired", [([50], False), ([40, 80], False), ([3, 5, 90], True)])

@@ -111,12 +111,13 @@ class Backward {
     T* inputs[L];
     for (int l = 0; l < L; ++l) {
       const Size row = first_ + places_.first[l] + t;
-      rows[l] = t < places_.steps[l] ? pull_.of_outputs + row * run_.width : nullptr;
-      inputs[l] = rows[l] ? pull_.inputs + row * run_.columns : nullptr;
+      const bool live = t < places_.steps[l];
+      rows[l] = live && pull_.of_outputs ? pull_.of_outputs + row * run_.width : nullptr;
+      inputs[l] = live ? pull_.inputs + row * run_.columns : nullptr;
     }
     lanes_.read(rows, p, of_y_[k]);
     if (p) lanes_.product({net_.W, p, 1}, s, p, of_y_[k], nullptr, adjoint, true);
-    if (run_.shows_state) {
+    if (run_.shows_state && pull_.of_outputs) {
       for (const T*& row : rows) row = row ? row + p : row;
       lanes_.read(rows, s, spare_);
       for (Size j = 0; j < s * N; ++j) adjoint[j] += spare_[j];

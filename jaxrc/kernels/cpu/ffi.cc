@@ -148,7 +148,7 @@ void run(const Kernels<T>& kernels, Arrays& in, Arrays& out, int64_t activation,
   Run<T> run = take_run(in, net, shows_state, cut);
   run.final_state = out.take<T>("room for a state", run.batch, net.states);
   run.final_output = out.take<T>("room for an output", run.batch, run.fed);
-  run.outputs = out.take<T>("room for outputs", run.batch * run.rows, run.width);
+  run.outputs = out.take<T>("room for outputs", run.batch * run.rows, run.width, true);
   kernels.run(net, run);
 }
 
@@ -162,7 +162,7 @@ void pull_back(const Kernels<T>& kernels, Arrays& in, Arrays& out, int64_t activ
   require(net.states < 1 << 24, "too many states");
   Pullback<T> pull{};
   pull.of_final_state = in.take<T>("a state's cotangent", run.batch, net.states);
-  pull.of_outputs = in.take<T>("outputs' cotangents", run.batch * run.rows, run.width);
+  pull.of_outputs = in.take<T>("outputs' cotangents", run.batch * run.rows, run.width, true);
   const char* room = "room for a gradient";
   pull.B = out.take<T>(room, net.neurons, net.inputs);
   pull.bias = out.take<T>(room, net.neurons);

@@ -69,18 +69,20 @@ struct Matrix {
     for (Size j = 0; j < columns; ++j) (*this)(i, j) = T(random() >> 7) / (1 << 23) - 1;
   }
 
-  // Gram-Schmidt on the rows, repeated while one loses much of its length. Any rank will do.
+  // Gram-Schmidt on the rows, twice over. Any rank will do.
   void orthonormalize(std::minstd_rand& random) const {
     for (Size i = 0; i < rows; ++i) {
       Vec<T>* own = row(i);
       normalize(i, random);
-      for (int again = 0; again < 8; ++again) {
+      for (int pass = 1; pass <= 32; ++pass) {
         for (Size j = 0; j < i; ++j) {
           const T share = dot(i, j);
           const Vec<T>* other = row(j);
           for (Size v = 0, end = vectors; v < end; ++v) own[v] -= share * other[v];
         }
-        if (!(normalize(i, random) < T(0.7))) break;
+        if (!(normalize(i, random) < T(0.7)) && pass % 2 == 0) break;
+        // What is left of a row that shrinks twice is rounding, which may never leave the span.
+        if (pass % 2 == 0) randomize(i, random);
       }
     }
   }

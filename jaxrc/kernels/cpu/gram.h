@@ -37,7 +37,7 @@ class Gram {
     }
     head_ = ceil_div(sums.panels[0], W);
     // Packed rows fill about half of a second-level cache, or as many as a tile needs at least.
-    const Size fitting = std::max<Size>(kPackedBytes / (kBytes * strips_.size()), 2 * kDepth);
+    const Size fitting = std::max<Size>(kPackedBytes / (kBytes * strips_.size()), 4 * kDepth);
     const Size rounds = ceil_div(std::max<Size>(sums.count, 1), fitting);
     capacity_ = round_up(ceil_div(sums.count, rounds), kPiece);
     packed_ = Buffer<V>(strips_.size() * stride());
@@ -74,7 +74,7 @@ class Gram {
   // A tile in registers is R numbers by 3 vectors, and sums kDepth rows before it is added to a
   // block.
   static constexpr int R = std::min(W, kRegisters / 4);
-  static constexpr Size kDepth = 256, kPiece = 64, kSide = 12 * 64 / kBytes, kPackedBytes = 1 << 20;
+  static constexpr Size kDepth = 128, kPiece = 64, kSide = 12 * 64 / kBytes, kPackedBytes = 1 << 20;
 
   // One vector's channels.
   struct Strip {

@@ -237,13 +237,14 @@ class Group {
       take_inputs(t);
       lanes_.step(x, u_, h_, g_, next_);
       std::swap(x, next_);
+      if (run_.outputs || run_.fed)
+        lanes_.read_out({net.W, 1, net.outputs}, net.outputs, net.states, x, net.intercept, y);
       if (!run_.outputs) continue;
       T* rows[L];
       for (int l = 0; l < L; ++l) {
         rows[l] =
             t < places_.steps[l] ? run_.outputs + (places_.first[l] + t) * run_.width : nullptr;
       }
-      lanes_.read_out({net.W, 1, net.outputs}, net.outputs, net.states, x, net.intercept, y);
       lanes_.write(y, net.outputs, rows);
       if (!run_.shows_state) continue;
       for (T*& row : rows) row = row ? row + net.outputs : row;

@@ -37,13 +37,15 @@ struct Run {
   bool cut;          // Whether time may be cut into segments.
   const T* restart;  // The state to return to before a row whose flag is set.
   const T *state, *last_output, *inputs;
-  T *final_state, *final_output, *outputs;
+  T *final_state, *final_output;
+  T* outputs;  // Null if they are not wanted.
 };
 
 // The backward pass of an open loop on inputs that need no scaling.
 template <class T>
 struct Pullback {
-  const T *of_final_state, *of_outputs;
+  const T* of_final_state;
+  const T* of_outputs;  // Null for zeros.
   T *A, *B, *bias, *leak, *E, *e, *W, *intercept, *state, *inputs;
 };
 

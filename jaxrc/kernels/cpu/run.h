@@ -60,7 +60,7 @@ void run_segments(const Network<T>& net, const Run<T>& run, Size most_groups) {
 template <class T>
 void run(const Network<T>& net, const Run<T>& run) {
   constexpr Size L = kNarrow * kWidth<T>;
-  for (Size series = 0; series < run.batch; ++series) {
+  for (Size series = 0; run.outputs && series < run.batch; ++series) {
     T* outputs = run.outputs + series * run.rows * run.width;
     std::fill(outputs + run.count * run.width, outputs + run.rows * run.width, T{0});
   }

@@ -215,8 +215,10 @@ class Single {
         if (net_.shift) u[j] = (u[j] - net_.shift[j]) / net_.scale[j];
       }
       step(state, u, h, g);
+      for (Size j = 0; j < net_.outputs; ++j) y[j] = read(state, j);
+      if (!run.outputs) continue;
       T* out = run.outputs + (series * run.rows + t) * run.width;
-      for (Size j = 0; j < net_.outputs; ++j) out[j] = y[j] = read(state, j);
+      for (Size j = 0; j < net_.outputs; ++j) out[j] = y[j];
       if (run.shows_state) std::copy_n(x, s, out + net_.outputs);
     }
     std::copy_n(x, s, run.final_state + series * s);
