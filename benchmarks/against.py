@@ -43,11 +43,14 @@ def gradient_calls(series: np.ndarray, dtype: str) -> Calls:
 
 def _enter(checkout: Path) -> None:
     sys.path.insert(0, str(checkout))
+    # An editable installation finds this checkout's modules, and its kernels, before any others.
+    if checkout != Path(__file__).resolve().parents[1]:
+        sys.meta_path[:] = [own for own in sys.meta_path if "jaxrc" not in type(own).__module__]
 
 
 def _prepare(checkout: Path, make: Callable[[], Calls]) -> list[str]:
     _calls.update(make())
-    if Path(sys.modules["jaxrc"].__path__[0]).parent != checkout:
+    if Path(sys.modules["jaxrc"].__file__).parents[1] != checkout:
         raise ValueError(f"{checkout} holds no jaxrc package.")
     return list(_calls)
 
