@@ -24,7 +24,9 @@ if(JAXRC_STRICT)
   add_compile_options(-Werror)
 endif()
 if(JAXRC_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -O1)
+  # The last keeps fused multiply-adds, on which the accuracy of tanh relies.
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -O1
+                      -fexpensive-optimizations)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
