@@ -139,7 +139,9 @@ def _batch(arrays: Sequence[Any], axes: Sequence[Any], *, call: Call) -> tuple[A
     return results, [0] * len(results)
 
 
-def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    # Newer versions of JAX pass one more argument before the equation.
+    equation = rest[-1]
     call, needs = equation.params["call"], [any(used)] * len(equation.invars)
     if not any(used) or used[-1] or call.without_last is None:
         return needs, equation if any(used) else None
