@@ -9,16 +9,18 @@ import math
 import multiprocessing
 import os
 import platform
+import re
 import resource
 import statistics
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+
+from _turns import alone, now
 
 T = TypeVar("T")
 UNTIMED_CACHE = "JAXRC_UNTIMED_CACHE"
@@ -47,7 +49,7 @@ def start_jax(dtype: str) -> str:
 
 
 def describe_cpu() -> str:
-    """The processor's architecture, the cores that this process may use, and NumPy's BLAS kernel.
+    """The processor's name, the cores that this process may use, and NumPy's BLAS kernel.
 
     `OPENBLAS_CORETYPE` can hold that to older instructions, which slows the NumPy peers.
     """
@@ -57,7 +59,10 @@ def describe_cpu() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     pools = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
     kernels = sorted({pool.get("architecture") or pool["internal_api"] for pool in pools})
-    return f"{platform.machine()} CPU, {cores} cores, BLAS kernel {'/'.join(kernels) or 'unknown'}"
+    about = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", about.read_text() if about.exists() else "")
+    name = named[1] if named else platform.machine()
+    return f"CPU {name}, {cores} cores, BLAS kernel {'/'.join(kernels) or 'unknown'}"
 
 
 def watch_compilations() -> list[str]:
@@ -76,11 +81,11 @@ def watch_compilations() -> list[str]:
 
 def clock(call: Callable[[], T]) -> tuple[T, float]:
     """The result of one call, and the seconds until all of it was computed."""
-    start = time.perf_counter()
+    start = now()
     result = call()
     if "jax" in sys.modules:
         sys.modules["jax"].block_until_ready(result)
-    return result, time.perf_counter() - start
+    return result, now() - start
 
 
 @dataclass(frozen=True)
@@ -98,9 +103,10 @@ def repeat(call: Callable[[], T], repeats: int, patience: float) -> tuple[T, Tim
     """
     result, first = clock(call)
     warm: list[float] = []
-    while not warm or sum(warm) < (patience if len(warm) < repeats else patience / 10):
-        result, seconds = clock(call)
-        warm.append(seconds)
+    with alone():
+        while not warm or sum(warm) < (patience if len(warm) < repeats else patience / 10):
+            result, seconds = clock(call)
+            warm.append(seconds)
     return result, Timing(first, min(first, *warm))
 
 

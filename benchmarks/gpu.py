@@ -34,6 +34,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--list", action="store_true", help="name the chosen jobs in their order, and stop")
     add("--deadline", type=at_least(1), default=3600, help="seconds for all (default: 3600)")
     add("--limit", type=at_least(1), default=300, help="seconds for one job (default: 300)")
+    add(
+        "--together",
+        type=at_least(1),
+        default=1,
+        help="jobs that start and compile at once; warm calls are timed alone (default: 1)",
+    )
     add("--again", action="store_true", help="also run the jobs that have ended before")
     add("--output", type=Path, default=BUILD / "results.jsonl", help="the file of results")
     add("--cache", type=Path, default=BUILD / "cache", help="for inputs and untimed programs")
@@ -73,7 +79,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(*(job.name for job in chosen), sep="\n")
         return
 
-    runner = Runner(began + options.deadline, options.limit, options.cache, packages.digest())
+    deadline, code = began + options.deadline, packages.digest()
+    runner = Runner(deadline, options.limit, options.cache, code, options.together)
     try:
         setting = runner.find_device()
     except Lost as lost:
@@ -83,7 +90,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"JAX finds no GPU; its device is: {setting['device']}. The `cuda` extra installs its "
             "CUDA back end, and --rehearse tries this script at tiny sizes without one."
         )
-    journal = Journal(options.output, setting | {"rehearsal": options.rehearse, "sample": sample})
+    setting |= {"rehearsal": options.rehearse, "sample": sample, "together": options.together}
+    journal = Journal(options.output, setting)
     ended = set() if options.again else {name for name, a in journal.read().items() if a.ended}
     runner.run([job for job in chosen if job.name not in ended], journal)
 

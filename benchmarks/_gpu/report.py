@@ -23,6 +23,8 @@ def print_report(setting: dict[str, Any], attempts: dict[str, Attempt]) -> None:
     print(f"# {setting['device']}, JAX {setting['jax']}")
     if setting["rehearsal"]:
         print("\nA rehearsal at tiny sizes. Its figures say nothing about a GPU.")
+    if (together := setting.get("together", 1)) > 1:
+        print(f"\nUp to {together} jobs shared the machine, except during warm calls.")
     groups: dict[str, dict[str, list[Row]]] = {}
     for name, attempt in attempts.items():
         for row in attempt.rows:

@@ -1,5 +1,6 @@
 """Jobs in processes of their own, so that a crash, a hang or the deadline loses one only."""
 
+import contextlib
 import hashlib
 import math
 import multiprocessing
@@ -10,16 +11,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import _turns
 from _harness import UNTIMED_CACHE, start_jax
 
 from .journal import Journal, Row
 
-BEGAN = time.perf_counter()
+BEGAN = _turns.now()
 """In a job's process, a moment before NumPy, JAX or any contender is imported."""
 
 
@@ -51,6 +54,8 @@ class Runner:
     limit: float
     cache: Path
     code: str
+    together: int = 1
+    """How many jobs start and compile at once. Warm calls are always timed alone."""
 
     def find_device(self) -> dict[str, Any]:
         """What the figures depend on. This process leaves the device to its children."""
@@ -60,38 +65,59 @@ class Runner:
             return pickle.loads(path.read_bytes()) | {"code": self.code}
 
     def run(self, jobs: Sequence[Job], journal: Journal) -> None:
-        """Run the jobs in order, until the deadline."""
-        for job in jobs:
-            if (began := time.monotonic()) >= self.deadline:
-                return
-            journal.write(job.name, "started")
-            error = None
-            try:
-                self._attempt(job, journal, began + self.limit)
-            except Late:
-                return
-            except Lost as lost:
-                error = str(lost)
-            seconds = time.monotonic() - began
-            journal.write(job.name, "ended", error=error, seconds=seconds)
-            print(f"{job.name}: {error or 'done'} ({seconds:.0f} s)", file=sys.stderr, flush=True)
+        """Start the jobs in order, until the deadline."""
+        if self.together == 1:
+            for job in jobs:
+                self._run(job, journal)
+            return
 
-    def _attempt(self, job: Job, journal: Journal, end: float) -> None:
-        cached, inputs = {UNTIMED_CACHE: str(self.cache / "programs")}, None
-        if job.prepare is not None:
-            recipe = job.prepare.func.__name__, job.prepare.args, journal.setting
-            name = hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
-            if not (inputs := self.cache / f"{name}.pickle").exists():
-                on_cpu = cached | {"JAX_PLATFORMS": "cpu"}
-                self._call(partial(_save, job.prepare, inputs), end, on_cpu)
-        self._call(partial(_measure, job, inputs, journal), end, {} if job.timed else cached)
+        def prepare(job: Job) -> None:
+            with contextlib.suppress(Lost):  # The job will try again, and report it.
+                self._prepare(job, journal, time.monotonic() + self.limit)
+
+        with ThreadPoolExecutor(self.together) as pool:
+            list(pool.map(prepare, {self._inputs(job, journal): job for job in jobs}.values()))
+            list(pool.map(partial(self._run, journal=journal), jobs))
+
+    def _run(self, job: Job, journal: Journal) -> None:
+        if (began := time.monotonic()) >= self.deadline:
+            return
+        journal.write(job.name, "started")
+        error, end = None, began + self.limit
+        try:
+            self._prepare(job, journal, end)
+            measure = partial(_measure, job, self._inputs(job, journal), journal)
+            self._call(measure, end, {} if job.timed else self._cached)
+        except Late:
+            return
+        except Lost as lost:
+            error = str(lost)
+        seconds = time.monotonic() - began
+        journal.write(job.name, "ended", error=error, seconds=seconds)
+        print(f"{job.name}: {error or 'done'} ({seconds:.0f} s)", file=sys.stderr, flush=True)
+
+    @property
+    def _cached(self) -> dict[str, str]:
+        return {UNTIMED_CACHE: str(self.cache / "programs")}
+
+    def _inputs(self, job: Job, journal: Journal) -> Path | None:
+        if job.prepare is None:
+            return None
+        recipe = job.prepare.func.__name__, job.prepare.args, journal.setting
+        return self.cache / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.pickle"
+
+    def _prepare(self, job: Job, journal: Journal, end: float) -> None:
+        if (inputs := self._inputs(job, journal)) and not inputs.exists():
+            on_cpu = self._cached | {"JAX_PLATFORMS": "cpu"}
+            self._call(partial(_save, job.prepare, inputs), end, on_cpu)
 
     def _call(self, function: Callable[[], None], end: float, variables: dict[str, str]) -> None:
         seconds = max(min(end, self.deadline) - time.monotonic(), 0)
         context = multiprocessing.get_context("spawn")
         errors = context.SimpleQueue()
         # Pickled here, so that the child imports JAX only after it has set the variables.
-        arguments = pickle.dumps(function), seconds, variables, errors
+        turns = self.cache if self.together > 1 else None
+        arguments = pickle.dumps(function), seconds, variables, turns, errors
         process = context.Process(target=_child, args=arguments)
         process.start()
         try:
@@ -110,11 +136,16 @@ class Runner:
             raise Lost(f"killed by signal {-status}" if status < 0 else f"exit status {status}")
 
 
-def _child(pickled: bytes, seconds: float, variables: dict[str, str], errors: Any) -> None:
+def _child(
+    pickled: bytes, seconds: float, variables: dict[str, str], turns: Path | None, errors: Any
+) -> None:
     # If the parent is killed, a job that hangs still lets go of the card.
     signal.alarm(math.ceil(seconds) + 5)
     os.environ.pop(UNTIMED_CACHE, None)
     os.environ.update(variables)
+    if turns is not None:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        _turns.join(turns)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     try:
         pickle.loads(pickled)()

@@ -13,6 +13,7 @@ from _contenders import Contender, Jaxrc64
 from _harness import Timing, clock, repeat, start_jax
 from _problem import WASHOUT, Problem, Readout, as_problem, noisy_lorenz
 from _trial import FLOAT32_MARGIN, Effort
+from _turns import alone
 
 from . import plain
 from .journal import Row
@@ -127,9 +128,10 @@ def time_loop(kind: type[Contender], study: Study) -> Iterator[Row]:
     sampled, models = study.sampled, math.prod(study.grid.axes)
     kind(sampled[0].problem, sampled[0].readout)  # It imports the library.
     start = since_start()
-    _, scores, seconds = zip(
-        *(_fit_and_score(kind, member.problem, member.readout) for member in sampled), strict=True
-    )
+    fits = (_fit_and_score(kind, member.problem, member.readout) for member in sampled)
+    first = next(fits)
+    with alone():
+        _, scores, seconds = zip(first, *fits, strict=True)
     usual = float(np.median(seconds[1:]))
     timing = Timing(sum(seconds) + usual * (models - len(sampled)), usual * models)
     label = f"{kind.name}, {kind.dtype}, from {len(sampled)} models"

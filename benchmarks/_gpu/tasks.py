@@ -1,12 +1,12 @@
 """A call with the CPU's answer to it, and the row that timing it gives."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from _harness import repeat
 from _trial import TOLERANCE, Effort
+from _turns import now
 
 from .journal import Row
 from .runner import BEGAN
@@ -24,7 +24,7 @@ class Task(NamedTuple):
 
 def since_start() -> float:
     """The seconds for which this process has run."""
-    return time.perf_counter() - BEGAN
+    return now() - BEGAN
 
 
 def judge(task: Task, contender: str, answer: Any, dtype: str) -> Row:
