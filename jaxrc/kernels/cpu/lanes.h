@@ -27,15 +27,16 @@ class Lanes {
 
   explicit Lanes(const Network<T>& net)
       : net(net),
-        links_(round_up(net.neurons, R) * net.degree),
+        links_(ceil_div(net.neurons, R) * net.degree),
         drives_(round_up(net.neurons, R) * (1 + net.inputs)),
         rates_(2 * round_up(net.states, R)) {
     for (Size i = 0; i < round_up(net.neurons, R); ++i) {
       const Size own = std::min(i, net.neurons - 1);
       for (Size k = 0; k < net.degree; ++k) {
         const Size at = k * net.neurons + own;
-        links_[(i / R * net.degree + k) * R + i % R] = {uint32_t(net.indices[at] * N * sizeof(V)),
-                                                        net.A[at]};
+        Link& link = links_[i / R * net.degree + k];
+        link.bytes[i % R / 2] |= uint64_t(net.indices[at] * N * sizeof(V)) << (i % 2 * 32);
+        link.values[i % R] = net.A[at];
       }
       T* drive = drives_ + i / R * R * (1 + net.inputs) + i % R;
       drive[0] = net.bias[own];
@@ -166,9 +167,12 @@ class Lanes {
  private:
   static constexpr Size kBlock = 64;
 
+  // One link of each of R neurons.
   struct Link {
-    uint32_t bytes;  // From the start of the state to the neuron that it reads.
-    T value;
+    // From the start of the state to the neurons that are read. Loads bound a step, so two share
+    // one.
+    uint64_t bytes[R / 2];
+    T values[R];
   };
 
   // Gives `use` each vector of A x + B u + bias, for the neurons from `first` to `last`.
@@ -176,20 +180,20 @@ class Lanes {
   JAXRC_INLINE void preactivate(Size first, Size last, const V* x, const V* u, Use use) const {
     const Size degree = net.degree, inputs = net.inputs, states = net.states;
     const T *drive = drives_ + first * (1 + inputs), *A = net.A;
-    const Link* link = links_ + first * degree;
+    const Link* link = links_ + first / R * degree;
     for (Size i = first; i < last; i += R, drive += R * (1 + inputs)) {
       V sums[R][N];
       JAXRC_UNROLL
       for (int j = 0; j < R * N; ++j) sums[j / N][j % N] = splat(drive[j / N]);
       multiply_add<R, N, T>(sums, {drive + R, 1, R}, R, u, inputs);
       if (!degree) multiply_add<R, N, T>(sums, {A + i * states, states, 1}, last - i, x, states);
-      for (const Link* end = link + degree * R; link < end; link += R) {
+      for (const Link* end = link + degree; link < end; ++link) {
         JAXRC_UNROLL
         for (int r = 0; r < R; ++r) {
-          const V* from =
-              reinterpret_cast<const V*>(reinterpret_cast<const char*>(x) + link[r].bytes);
+          const uint32_t bytes = link->bytes[r / 2] >> (r % 2 * 32);
+          const V* from = reinterpret_cast<const V*>(reinterpret_cast<const char*>(x) + bytes);
           JAXRC_UNROLL
-          for (int v = 0; v < N; ++v) sums[r][v] += link[r].value * from[v];
+          for (int v = 0; v < N; ++v) sums[r][v] += link->values[r] * from[v];
         }
       }
       JAXRC_UNROLL
@@ -207,9 +211,9 @@ class Lanes {
     }
   }
 
-  Buffer<Link> links_;  // For R neurons at a time, link by link.
-  Buffer<T> drives_;    // Likewise the bias, and then B.
-  Buffer<T> rates_;     // 1 - leak and leak, for each state.
+  Buffer<Link> links_;
+  Buffer<T> drives_;  // For R neurons at a time, the bias and then B.
+  Buffer<T> rates_;   // 1 - leak and leak, for each state.
 };
 
 // One group of lanes on its way through a run: its state, and room for a step.

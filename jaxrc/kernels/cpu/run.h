@@ -52,7 +52,7 @@ void run_segments(const Network<T>& net, const Run<T>& run, Size most_groups) {
                                   96, 128, 192, 256, 512, 1024, 4096};
     const Size verified = Segments<T, N>(lanes, run, series, groups, marks).run(start);
     if (verified == run.count) continue;
-    if (!single) single.emplace(net);
+    if (!single) single.emplace(net, run.count - verified);
     single->run(run, series, verified, start);
   }
 }
@@ -74,7 +74,7 @@ void run(const Network<T>& net, const Run<T>& run) {
   } else if (most_groups >= 2 && run.batch > std::max<Size>(L / 4, 1)) {
     with_vectors(net, run.batch, [&](auto n) { run_batch<T, n>(net, run); });
   } else {
-    const Single<T> single(net);
+    const Single<T> single(net, run.count);
     const auto one = [&](Size b) { single.run(run, b, 0, run.state + b * net.states); };
     parallel_for(run.batch, one, run.count * net.neurons >= 1 << 15);
   }
