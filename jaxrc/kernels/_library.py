@@ -24,7 +24,7 @@ def supported_sets() -> tuple[str, ...]:
     if not _FILE.is_file():
         return ()
     library = ctypes.CDLL(str(_FILE))
-    for name in ("jaxrc_run", "jaxrc_pull_back", "jaxrc_find_frame", "jaxrc_sum"):
+    for name in ("jaxrc_run", "jaxrc_pull_back", "jaxrc_find_frame", "jaxrc_sum", "jaxrc_solve"):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     library.jaxrc_supports.restype = ctypes.c_bool
     return tuple(name for name in SETS if library.jaxrc_supports(name.encode()))

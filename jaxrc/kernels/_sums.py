@@ -1,4 +1,4 @@
-"""The sums of a ridge regression, and the frame that they are taken in, by CPU kernels."""
+"""The sums of a ridge regression, the frame that they are taken in and their solve, by kernels."""
 
 from collections.abc import Sequence
 
@@ -34,3 +34,20 @@ def ridge_sums(
     """
     shapes = [(a, b) for i, a in enumerate(panels) for b in panels[i:]]
     return call("jaxrc_sum", shapes, x, y, weight, *frame, panels=np.array(panels, np.int64))
+
+
+def ridge_solution(
+    panels: Sequence[int],
+    directions: Float[Array, "features strong"],
+    means: Float[Array, " size"],
+    right: Float[Array, "size outputs"],
+    probes: Float[Array, "size probes"],
+    *rest: Array,
+) -> Sequence[Array]:
+    """The solution of the normal equations, ‖L⁻¹ probes‖² for their Cholesky factor L, and a flag.
+
+    The flag is 1 if L exists. `rest` is the rows' weight, the weight of the strong directions in
+    the remainder, the penalty and the blocks of `ridge_sums`.
+    """
+    given = directions, means, right, probes, *rest
+    return call("jaxrc_solve", [right.shape, (), ()], *given, panels=np.array(panels, np.int64))

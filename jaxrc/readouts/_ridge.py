@@ -45,6 +45,8 @@ from ._rows import (
     sample_rows,
 )
 
+_PROBES = 8
+
 
 class _Frame(NamedTuple):
     """Coordinates that keep the sums small. The solution does not depend on them."""
@@ -125,12 +127,12 @@ class Ridge(AbstractEstimator):
 
     def finish(self, carry: _Carry, rounding: Any = 1.0) -> tuple[LinearReadout, Int[Array, ""]]:
         origin, V, guess = carry.frame
-        gram = assemble_gram(carry.gram)
         features, strong = V.shape
         outputs = guess.shape[1]
-        count, means = gram[0, 0], gram[0, 1:] / gram[0, 0]
-        y_squares, squares = jnp.split(jnp.diagonal(gram)[1:], [outputs])
-        gram = gram[1 + outputs :, 1:] - count * jnp.outer(means[outputs:], means)
+        head = jnp.concatenate([block[: 1 + outputs] for block in carry.gram[0]], 1)
+        count, means = head[0, 0], head[0, 1:] / head[0, 0]
+        diagonal = jnp.concatenate([jnp.diagonal(row[0]) for row in carry.gram])
+        y_squares, squares = jnp.split(diagonal[1:], [outputs])
         miss, p_mean, z_mean = jnp.split(means, [outputs, outputs + strong])
         x_mean, y_mean = matmul(V, p_mean) + z_mean, matmul(p_mean, guess) + miss
         squared_norms = (
@@ -138,18 +140,18 @@ class Ridge(AbstractEstimator):
         )
         penalty = floor_penalty(self.penalty, squared_norms)
 
-        # z has no part along V. Giving that part a typical weight keeps the matrix definite.
-        pin = lax.stop_gradient(squares[strong:].mean()) * matmul(V, V.T)
-        ridge = penalty * jnp.eye(len(gram), dtype=V.dtype)
-        normal = gram[:, outputs:] + jnp.pad(pin, (strong, 0)) + ridge
-        right = gram[:, :outputs] - penalty * jnp.pad(guess, ((0, features), (0, 0)))
-        solution, factor, factored = _solve(normal, right)
+        right = head[1:, 1 + outputs :].T - count * jnp.outer(means[outputs:], miss)
+        right -= penalty * jnp.pad(guess, ((0, features), (0, 0)))
+        norms = jnp.sqrt(lax.stop_gradient(squares))
+        solution, gain, factored = _solve_normal_equations(
+            carry, count, means[outputs:], norms, right, penalty
+        )
 
         a, b = solution[:strong] + guess, solution[strong:]
         weights = b + matmul(V, a - matmul(V.T, b))
         loss = y_squares - count * miss**2 + penalty * jnp.sum(guess**2, 0)
         loss = loss - jnp.sum(right * solution, 0)
-        excess = _excess_loss(factor, jnp.sqrt(squares), solution, carry.updates)
+        excess = _excess_loss(gain, norms, solution, carry.updates)
         trusted = factored & jnp.all(excess <= 4 * jnp.finfo(V.dtype).eps ** 0.5 * loss)
         limited = is_precision_limited(
             origin, weights, rounding * squared_norms, penalty, loss, count
@@ -196,10 +198,10 @@ class Ridge(AbstractEstimator):
         )
 
 
-def _by_kernel(kernel: Any, plain: Any, frame: _Frame, *arrays: Array) -> Sequence[Array]:
-    """`plain` of rows, the arrays of `frame` and any more, by `kernel` where that can."""
-    arrays = *arrays[:3], *jax.tree.leaves(frame), *arrays[3:]
-    takes = frame.directions.size and kernels.is_available() and kernels.takes(arrays)
+def _by_kernel(kernel: Any, plain: Any, suits: Any, *trees: Any) -> Sequence[Array]:
+    """`plain` of the arrays of these trees, by `kernel` if that suits and can."""
+    arrays = jax.tree.leaves(trees)
+    takes = suits and kernels.is_available() and kernels.takes(arrays)
     return (kernels.Call(kernel, plain) if takes else plain)(*arrays)
 
 
@@ -217,8 +219,8 @@ def _frame_for(carry: _Carry, x: Array, y: Array, weight: Array, penalty: Array)
         # One decision serves a whole batch, whose `cond` would find frames in every chunk.
         return lax.cond(unvmap_any(seen <= 0), find, lambda: old)
 
-    given = lax.stop_gradient((carry.frame, x, y, weight, carry.seen, penalty.astype(x.dtype)))
-    return layout.unflatten(_by_kernel(kernels.ridge_frame, plain, *given))
+    given = lax.stop_gradient((x, y, weight, carry.frame, carry.seen, penalty.astype(x.dtype)))
+    return layout.unflatten(_by_kernel(kernels.ridge_frame, plain, strong, *given))
 
 
 def _chunk_gram(sizes: list[int], frame: _Frame, x: Array, y: Array, weight: Array) -> Gram:
@@ -238,7 +240,7 @@ def _chunk_gram(sizes: list[int], frame: _Frame, x: Array, y: Array, weight: Arr
         return jax.tree.leaves(fold_rows(add, zero_gram(sizes, x.dtype), x.T, y.T, weight, most))
 
     kernel = functools.partial(kernels.ridge_sums, sizes)
-    blocks = iter(_by_kernel(kernel, plain, frame, x, y, weight))
+    blocks = iter(_by_kernel(kernel, plain, frame.directions.size, x, y, weight, frame))
     return [[next(blocks) for _ in sizes[i:]] for i in range(len(sizes))]
 
 
@@ -278,6 +280,33 @@ def _change_of_frame(old: _Frame, new: _Frame) -> Callable[[Array], Array]:
     return convert
 
 
+def _solve_normal_equations(
+    carry: _Carry, count: Array, means: Array, norms: Array, right: Array, penalty: Array
+) -> tuple[Array, Array, Array]:
+    """The solution, the gain of `_excess_loss`, and whether the matrix has a Cholesky factor."""
+    sizes, V = [len(row[0]) for row in carry.gram], carry.frame.directions
+    layout, strong = jax.tree.structure(carry.gram), V.shape[1]
+
+    def plain(V: Array, means: Array, right: Array, probes: Array, *rest: Array) -> list[Array]:
+        count, pin, penalty, *blocks = rest
+        gram = assemble_gram(layout.unflatten(blocks))[1 + right.shape[1] :, 1 + right.shape[1] :]
+        normal = gram - count * jnp.outer(means, means) + jnp.pad(pin * matmul(V, V.T), (strong, 0))
+        solution, factor, factored = _solve(
+            normal + penalty * jnp.eye(len(gram), dtype=V.dtype), right
+        )
+        gain = jnp.sum(linalg.solve_triangular(factor, probes, lower=True) ** 2)
+        return [solution, gain, factored.astype(V.dtype)]
+
+    # z has no part along V. Giving that part a typical weight keeps the matrix definite.
+    pin = jnp.mean(norms[strong:] ** 2)
+    signs = np.random.default_rng(0).choice([-1, 1], (len(norms), _PROBES)).astype(V.dtype)
+    arrays = V, means, right, norms[:, None] * signs, count, pin, penalty, carry.gram
+    kernel = functools.partial(kernels.ridge_solution, sizes)
+    # The kernel takes one right-hand side at a time, which is slower than LAPACK for many.
+    solution, gain, factored = _by_kernel(kernel, plain, strong and right.shape[1] <= 16, *arrays)
+    return solution, gain / _PROBES, factored > 0
+
+
 def _solve(normal: Array, right: Array) -> tuple[Array, Array, Array]:
     """The solution, the Cholesky factor and whether that exists.
 
@@ -303,14 +332,13 @@ def _solve(normal: Array, right: Array) -> tuple[Array, Array, Array]:
     return solution, factor, factored
 
 
-def _excess_loss(factor: Array, norms: Array, solution: Array, updates: Array) -> Array:
+def _excess_loss(gain: Array, norms: Array, solution: Array, updates: Array) -> Array:
     """How far above its minimum the Gram matrix's rounding leaves each output's loss.
 
     Entry (i, j) is off by about eps times the norms of columns i and j, with a random sign. An
-    error G in the matrix costs ‖factor⁻¹ G solution‖², which a few random probes estimate.
+    error G in the matrix costs ‖factor⁻¹ G solution‖², so `gain` is the mean of
+    ‖factor⁻¹ probe‖² over probes that are `norms` with random signs.
     """
-    factor, norms, solution = lax.stop_gradient((factor, norms, solution))
-    probes = np.random.default_rng(0).choice([-1, 1], (len(norms), 8)).astype(norms.dtype)
-    gain = jnp.sum(linalg.solve_triangular(factor, norms[:, None] * probes, lower=True) ** 2) / 8
+    gain, solution = lax.stop_gradient((gain, solution))
     error = jnp.finfo(norms.dtype).eps * jnp.linalg.norm(norms[:, None] * solution, axis=0)
     return (1 + updates / 16) * gain * error**2

@@ -216,24 +216,52 @@ void find_frame(const Kernels<T>& kernels, Arrays& in, Arrays& out) {
   std::copy_n(old.guess, old.strong * rows.outputs, frame.guess);
 }
 
+// The blocks of a Gram matrix, for `Sums` or `Equations`.
+template <class T, class Problem>
+void take_blocks(Arrays& arrays, ffi::Span<const int64_t> panels, Problem& problem) {
+  problem.panels.assign(panels.begin(), panels.end());
+  require(panels.size() > 0 && panels[0] == 1 + problem.outputs + problem.strong,
+          "a wrong first panel");
+  Size covered = 0;
+  for (std::size_t i = 1; i < panels.size(); covered += panels[i++]) {
+    require(covered % 16 == 0 && 0 < panels[i] && panels[i] <= problem.features - covered,
+            "a wrong panel");
+  }
+  require(covered == problem.features, "panels that leave out features");
+  for (std::size_t i = 0; i < panels.size(); ++i) {
+    for (std::size_t j = i; j < panels.size(); ++j) {
+      problem.blocks.push_back(arrays.take<T>("a block", panels[i], panels[j]));
+    }
+  }
+}
+
 template <class T>
 void sum(const Kernels<T>& kernels, Arrays& in, Arrays& out, ffi::Span<const int64_t> panels) {
   const Rows<T> rows = take_rows<T>(in);
   Sums<T> sums{rows, take_frame(in, rows), {}, {}};
-  sums.panels.assign(panels.begin(), panels.end());
-  require(panels.size() > 0 && panels[0] == 1 + sums.outputs + sums.strong, "a wrong first panel");
-  Size covered = 0;
-  for (std::size_t i = 1; i < panels.size(); covered += panels[i++]) {
-    require(covered % 16 == 0 && 0 < panels[i] && panels[i] <= sums.features - covered,
-            "a wrong panel");
-  }
-  require(covered == sums.features, "panels that leave out features");
-  for (std::size_t i = 0; i < panels.size(); ++i) {
-    for (std::size_t j = i; j < panels.size(); ++j) {
-      sums.blocks.push_back(out.take<T>("room for a block", panels[i], panels[j]));
-    }
-  }
+  take_blocks<T>(out, panels, sums);
   kernels.sum(sums);
+}
+
+template <class T>
+void solve(const Kernels<T>& kernels, Arrays& in, Arrays& out, ffi::Span<const int64_t> panels) {
+  Equations<T> system{};
+  system.features = in.length(1), system.strong = in.length(0);
+  require(0 < system.strong && system.strong <= system.features, "no directions, or too many");
+  system.directions = in.take<T>("directions", system.features, system.strong);
+  const Size size = system.strong + system.features;
+  system.means = in.take<T>("means", size);
+  system.outputs = in.length(0);
+  system.right = in.take<T>("right-hand sides", size, system.outputs);
+  system.probes = in.length(0);
+  system.probe = in.take<T>("probes", size, system.probes);
+  for (T* number : {&system.count, &system.pin, &system.penalty})
+    *number = *in.take<T>("a number", 1);
+  take_blocks<T>(in, panels, system);
+  system.solution = out.take<T>("room for a solution", size, system.outputs);
+  system.gain = out.take<T>("room for a gain", 1);
+  system.factored = out.take<T>("room for a flag", 1);
+  kernels.solve(system);
 }
 
 // Calls `body` with the kernels for the precision of the first argument.
@@ -260,6 +288,8 @@ auto with_set() {
 auto with_network() {
   return with_set().Attr<int64_t>("activation").Attr<bool>("shows_state").Attr<bool>("cut");
 }
+
+auto with_panels() { return with_set().Attr<ffi::Span<const int64_t>>("panels"); }
 
 }  // namespace
 
@@ -302,11 +332,21 @@ JAXRC_EXPORT XLA_FFI_Error* jaxrc_find_frame(XLA_FFI_CallFrame* frame) {
 
 JAXRC_EXPORT XLA_FFI_Error* jaxrc_sum(XLA_FFI_CallFrame* frame) {
   static const auto* handler =
-      with_set()
-          .Attr<ffi::Span<const int64_t>>("panels")
+      with_panels()
           .To([](ffi::RemainingArgs in, ffi::RemainingRets out, std::string_view set,
                  ffi::Span<const int64_t> panels) {
             return dispatch(in, out, set, [&](auto&... rest) { sum(rest..., panels); });
+          })
+          .release();
+  return handler->Call(frame);
+}
+
+JAXRC_EXPORT XLA_FFI_Error* jaxrc_solve(XLA_FFI_CallFrame* frame) {
+  static const auto* handler =
+      with_panels()
+          .To([](ffi::RemainingArgs in, ffi::RemainingRets out, std::string_view set,
+                 ffi::Span<const int64_t> panels) {
+            return dispatch(in, out, set, [&](auto&... rest) { solve(rest..., panels); });
           })
           .release();
   return handler->Call(frame);

@@ -3,11 +3,12 @@
 #include "gram.h"
 #include "pullback.h"
 #include "run.h"
+#include "solve.h"
 
 namespace jaxrc::JAXRC_SET {
 
 extern const InstructionSet kKernels{
-    {run<float>, pull_back<float>, find_frame<float>, sum<float>},
-    {run<double>, pull_back<double>, find_frame<double>, sum<double>}};
+    {run<float>, pull_back<float>, find_frame<float>, sum<float>, solve<float>},
+    {run<double>, pull_back<double>, find_frame<double>, sum<double>, solve<double>}};
 
 }  // namespace jaxrc::JAXRC_SET

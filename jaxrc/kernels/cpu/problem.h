@@ -79,12 +79,26 @@ struct Sums : Rows<T>, Frame<T> {
   std::vector<T*> blocks;    // The products of panels i and j >= i, row by row.
 };
 
+// The normal equations in the channels [p, z] of such a Gram matrix G. Their matrix is
+// G - count means means' + penalty I, with pin directions directions' added to the part of z.
+template <class T>
+struct Equations {
+  Size features, strong, outputs, probes;
+  std::vector<Size> panels;
+  std::vector<const T*> blocks;
+  const T *directions, *means, *right, *probe;
+  T count, pin, penalty;
+  T* solution;         // Zero if the matrix has no Cholesky factor L.
+  T *gain, *factored;  // The sum of the squares of L⁻¹ probe, and 1 or 0.
+};
+
 template <class T>
 struct Kernels {
   void (*run)(const Network<T>&, const Run<T>&);
   void (*pull_back)(const Network<T>&, const Run<T>&, const Pullback<T>&);
   void (*find_frame)(const Rows<T>&, T penalty, const Frame<T>&);
   void (*sum)(const Sums<T>&);
+  void (*solve)(const Equations<T>&);
 };
 
 // `kernels.cc`, as compiled for one instruction set.
