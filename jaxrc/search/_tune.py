@@ -1,14 +1,17 @@
 """Hyperparameters of an echo state network, from sweeps that narrow and then from gradients."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 from tqdm import tqdm
 
+from .. import metrics
 from .._checks import USE_FLOAT64, as_dtype, as_key, as_size, require_host, shape_series, warn
 from .._platform import choices
 from .._status import Status
@@ -16,7 +19,6 @@ from ..core import as_batch, is_pair, warn_if_transposed
 from ..families import ESN
 from ..readouts import Ridge
 from ..training import ModelSpace
-from ._gradient import score_gradient
 from ._grid import Grid
 from ._labelled import error_rate_then_loss
 from ._readouts import as_penalties
@@ -27,6 +29,8 @@ from ._sweep import prepare, split_key
 
 _ROUND = 16
 _NEAR_PENALTIES = 101
+# The step of a central difference, which is wide enough for the rounding of float32 not to count.
+_PROBE = 0.01
 _LONGEST_DEFAULT_WASHOUT = 200
 # The search runs in the unit cube. Each dimension has a range, which may be logarithmic.
 # A leak stops at 1, so that the end of its range stands for a network without one.
@@ -183,14 +187,13 @@ class Search:
             return self._polish(best, polishing)
 
     def _polish(self, best: Trial, rounds: int) -> Trial:
-        """BFGS steps. Each line search is one sweep, which also chooses the penalty."""
+        """BFGS steps. Half of a round is the line search, which also chooses the penalty."""
         from scipy.optimize import BFGS  # Only those who need it wait for its import.
 
         inverse, before = BFGS(), None
         inverse.initialize(len(_RANGES), "inv_hess")
         for _ in range(rounds):
-            study = self._study(best.point[None], best.key)
-            gradient = score_gradient(study, best.penalty, best.score) * _jacobian(best.point)
+            gradient = self._gradient(best)
             if not np.isfinite(gradient).all():
                 break
             # A coordinate that pushes against its bound stays there.
@@ -202,12 +205,36 @@ class Search:
             direction = -(free * inverse.dot(free * gradient))
             if not 0 < (length := np.linalg.norm(direction)) < np.inf:
                 break
-            strides = np.geomspace(0.002, 0.4, _ROUND)[:, None] / length
+            strides = np.geomspace(0.004, 0.3, _ROUND // 2)[:, None] / length
             found = self._try(best.point + strides * direction, best.key, _near(best))[0]
             if found.score >= best.score:
                 break
             before, best = (best.point, gradient), found
         return best
+
+    def _gradient(self, at: Trial) -> Float[np.ndarray, " dimensions"]:
+        """By central differences, which the sweep's program gives with no other to compile.
+
+        A valid time is a count, and has no derivative. The logarithm of the forecasts' error over
+        half of that time stands in.
+        """
+        steps = _PROBE * np.eye(len(_RANGES))
+        above, below = (np.clip(at.point + step, 0, 1) for step in (steps, -steps))
+        study = self._study(np.vstack([above, below]), at.key)
+        if (job := study.parts[0].job).evaluation.metric is lost_time_and_margin:
+            early = job.evaluation.shortened(_log_error, max(int(-at.score) // 2, 2))
+            job = dataclasses.replace(job, evaluation=early)
+            study = study._replace(parts=[study.parts[0]._replace(job=job)])
+        path = np.full_like(_near(at), at.penalty)
+        higher, lower = np.split(self._table(study, 2 * len(steps), path).scores[:, 0], 2)
+        with np.errstate(invalid="ignore"):
+            return (higher - lower) / np.diagonal(above - below)
+
+    def _table(self, study: Study, points: int, path: np.ndarray) -> ScoreTable:
+        table = ScoreTable.pending(points, len(path))
+        penalties = np.broadcast_to(path, table.scores.shape)
+        study.fill(table, penalties, lambda members: self._bar.update(len(members)), None)
+        return table
 
     def _study(self, points: Float[np.ndarray, "points dimensions"], key: PRNGKeyArray) -> Study:
         grid = Grid([_settings(point) for point in points])
@@ -219,9 +246,8 @@ class Search:
 
     def _try(self, points: np.ndarray, key: PRNGKeyArray, path: np.ndarray) -> list[Trial]:
         """A trial for each point, at its best penalty, from the best."""
-        points, table = points.clip(0, 1), ScoreTable.pending(len(points), len(path))
-        penalties = np.broadcast_to(path, table.scores.shape)
-        self._study(points, key).fill(table, penalties, lambda m: self._bar.update(len(m)), None)
+        points = points.clip(0, 1)
+        table = self._table(self._study(points, key), len(points), path)
         sound = table.status == Status.SUCCESS
         scores = np.where(sound | (not self._resolved or not sound.any()), table.scores, np.inf)
         chosen = path[scores.argmin(1)]
@@ -243,12 +269,8 @@ def _settings(point: Float[np.ndarray, " dimensions"]) -> dict[str, float]:
     }
 
 
-def _jacobian(point: Float[np.ndarray, " dimensions"]) -> Float[np.ndarray, " dimensions"]:
-    """The derivative of each setting in its coordinate."""
-    pairs = zip(_RANGES.values(), _settings(point).values(), strict=True)
-    return np.array(
-        [v * np.log(high / low) if log else high - low for (low, high, log), v in pairs]
-    )
+def _log_error(predictions: Array, targets: Array) -> Array:
+    return jnp.log(metrics.rmse(predictions, targets))
 
 
 def _latin_hypercube(count: int, rng: np.random.Generator) -> Float[np.ndarray, "count dimensions"]:

@@ -1,4 +1,4 @@
-"""`tune` beats a plain grid, keeps to its budget, and follows true derivatives."""
+"""`tune` beats a plain grid, keeps to its budget, and follows the slope of its score."""
 
 import jax
 import numpy as np
@@ -6,7 +6,6 @@ import pytest
 
 import jaxrc
 from jaxrc.search import Search, _tune
-from jaxrc.search._gradient import score_gradient
 from tests.oracles import central_difference, memory_task
 from tests.search.problems import INPUTS, TARGETS, WASHOUT, numpy_nrmse, numpy_score
 
@@ -36,9 +35,8 @@ def test_the_gradient_is_that_of_the_validation_score_and_leads_downhill():
     def score(place):
         return numpy_score(jaxrc.ESN(1, 24, key=KEY, **_tune._settings(place)), 1e-3)
 
-    found = score_gradient(search._study(place[None], KEY), 1e-3, score(place))
-    found *= _tune._jacobian(place)
-    expected = [central_difference(lambda t, e=e: score(place + t * e), 0, 1e-5) for e in np.eye(4)]
+    found = search._gradient(_tune.Trial(score(place), place, 1e-3, KEY))
+    expected = [central_difference(lambda t, e=e: score(place + t * e), 0, 0.01) for e in np.eye(4)]
     np.testing.assert_allclose(found, expected, rtol=1e-6)
     polished = search._polish(_tune.Trial(score(place), place, 1e-3, KEY), 3)
     network = jaxrc.ESN(1, 24, key=KEY, **polished.settings)
