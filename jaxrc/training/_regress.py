@@ -12,6 +12,7 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from .. import kernels
 from .._blas import one_blas_thread
 from .._checks import is_traced
 from .._padding import namespace
@@ -128,8 +129,9 @@ def solve_readout(estimator: AbstractEstimator, statistics: Statistics, any_rows
 def add_chunk(estimator: AbstractEstimator, statistics: Statistics, chunk: Chunk) -> Statistics:
     """The statistics after one more chunk of a rollout."""
     x, y, weight, index = chunk
-    # Half of each row's mean, from the transposed chunk that the estimators read too.
-    means = matmul(jnp.full(x.shape[1], 0.5 / max(x.shape[1], 1), x.dtype), x.T)
+    # Half of each row's mean, read in the layout that the estimators read too.
+    shares = jnp.full(x.shape[1], 0.5 / max(x.shape[1], 1), x.dtype)
+    means = matmul(x, shares) if kernels.is_available() else matmul(shares, x.T)
     finite = statistics.finite & jnp.all(jnp.isfinite(means) | (weight == 0))
     sums = estimator.update(statistics.sums, x.astype(y.dtype), y, weight, index)
     return Statistics(sums, finite, statistics.rounding)
