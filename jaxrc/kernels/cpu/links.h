@@ -41,6 +41,21 @@ JAXRC_INLINE Vec<float> select(const Vec<float>* x, Bits<float> at) {
     return _mm512_mask_blend_ps(upper, select<Pairs / 2>(x, at), select<Pairs / 2>(x + Pairs, at));
   }
 }
+#elif defined(__AVX2__)
+// A broadcast is a bare load, and blends have more ports than insertions.
+template <int... I>
+JAXRC_INLINE Vec<float> gather(const float* x, const int32_t* at,
+                               std::integer_sequence<int, I...>) {
+  __m256 parts[4];
+  JAXRC_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    uint64_t pair;
+    std::memcpy(&pair, at + 2 * i, 8);
+    parts[i] = _mm256_blend_ps(splat(x[uint32_t(pair)]), splat(x[pair >> 32]), 0xaa);
+  }
+  return _mm256_blend_ps(_mm256_blend_ps(parts[0], parts[1], 0xcc),
+                         _mm256_blend_ps(parts[2], parts[3], 0xcc), 0xf0);
+}
 #endif
 
 template <class T>
