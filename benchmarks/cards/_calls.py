@@ -13,7 +13,7 @@ import numpy as np
 import jaxrc
 from jaxrc._programs import program
 from jaxrc.core import LinearReadout, Scaling
-from jaxrc.families import assemble_esn
+from jaxrc.families import LinearCore, assemble_esn
 from jaxrc.operators import Dense
 
 ROWS = 20_000
@@ -56,14 +56,14 @@ def _sparse(size: int = 500, leak: float = 1.0) -> jaxrc.Model:
     return _model(jaxrc.ESN(1, size, key=None, leak=leak))
 
 
-def _reduced(states: int = 32, neurons: int = 96) -> jaxrc.Model:
+def _reduced(states: int = 32, neurons: int = 96, activation: Any = jnp.tanh) -> jaxrc.Model:
     random = np.random.default_rng(0)
 
     def draw(*shape: int) -> jax.Array:
         return jnp.asarray(0.5 * random.normal(size=shape) / shape[-1] ** 0.5, jnp.float32)
 
     fields = Dense(draw(neurons, states)), draw(neurons, 1), draw(neurons), jnp.float32(0.8)
-    return _model(assemble_esn(*fields, jnp.tanh, draw(states, neurons), draw(states), None))
+    return _model(assemble_esn(*fields, activation, draw(states, neurons), draw(states), None))
 
 
 def _fit(size: int, rows: int) -> Callable[[], Any]:
@@ -144,6 +144,12 @@ CALLS = {
     "fused": Call(
         "Fused forecast, 32 states, 256 neurons",
         lambda: _forecast(_reduced(32, 256), fused=True),
+        memory=64,
+        refusal="on a GPU of compute capability 8.0",
+    ),
+    "core": Call(
+        "The same with a linear core",
+        lambda: _forecast(_reduced(32, 256, LinearCore(32, jnp.tanh)), fused=True),
         memory=64,
         refusal="on a GPU of compute capability 8.0",
     ),

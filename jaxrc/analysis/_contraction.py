@@ -30,6 +30,7 @@ from ..families import (
     Noisy,
     Parallel,
     VolterraKernel,
+    split_activation,
 )
 from ..linalg import (
     AbstractOperator,
@@ -170,7 +171,8 @@ _RULES: dict[type, Callable[[Any, float], Bound]] = {
 
 
 def _slope(system: Any) -> float:
-    return next((slope for f, slope in _SLOPES if f is system.activation), math.inf)
+    linear, activation = split_activation(system.activation)
+    return max(next((slope for f, slope in _SLOPES if f is activation), math.inf), min(linear, 1))
 
 
 def _gain(esn: ESN) -> Bound:

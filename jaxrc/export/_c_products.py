@@ -55,7 +55,7 @@ static void @_sparse{bits}(
 }}"""
 
 
-def add_product(program: Program, role: str, y: Span, matrix: Matrix, x: Span) -> None:
+def add_product(program: Program, role: str, y: Span, matrix: Matrix | np.ndarray, x: Span) -> None:
     """Write `y += matrix @ x`."""
     entries = _entries(matrix)
     entries.eliminate_zeros()
@@ -77,7 +77,7 @@ def add_product(program: Program, role: str, y: Span, matrix: Matrix, x: Span) -
     program.statements.append(f"@_{name}({', '.join(map(str, arguments))});")
 
 
-def _entries(matrix: Matrix) -> Any:
+def _entries(matrix: Matrix | np.ndarray) -> Any:
     """A SciPy array of compressed rows. No operator of ours is made dense on the way."""
     # Looked up by exact type, since a subclass may multiply in another way.
     form = _FORMS.get(type(matrix), lambda other: np.asarray(as_dense(other)))

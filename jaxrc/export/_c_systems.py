@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 from .._text import label
 from ..core import AbstractSystem, LinearReadout, Scaling, normal_form
@@ -22,7 +23,9 @@ from ..families import (
     Squares,
     StateAffine,
     check_fitted,
+    split_activation,
 )
+from ..linalg import as_dense
 from ..reduction import ProjectedSystem
 from ._c_products import add_product
 from ._c_program import Program, Span
@@ -95,17 +98,26 @@ def _readout(program: Program, readout: LinearReadout, _: Place, x: Span) -> Spa
 
 
 def _network(program: Program, network: ESN, place: Place, u: Span) -> Span:
-    x, activation = place.state, _activation(program, network, place)
+    x, (linear, activation) = place.state, split_activation(network.activation)
+    linear = network.size if activation is jax.nn.identity else min(linear, network.size)
+    A, B, bias, E, e = network.A, network.B, network.bias, network.E, network.e
+    if core := E is not None and linear == x.size:
+        # With their columns of E folded in, the linear neurons are the next state but for the rest.
+        mixing = scipy.linalg.block_diag(np.asarray(E)[:, :linear], np.eye(network.size - linear))
+        A, B, bias = (mixing @ np.asarray(a) for a in (as_dense(A), as_dense(B), bias))
     program.note("x = (1 - leak) x + leak (E activation(A x + B u + bias) + e)")
-    update = program.fill("bias", network.bias, network.size)
-    add_product(program, "B", update, network.B, u)
-    add_product(program, "A", update, network.A, x)
-    program.assign(update, f"{activation}({update.entry})")
-    if network.E is not None:
-        neurons, update = update, program.fill("e", network.e, x.size)
-        add_product(program, "E", update, network.E, neurons)
-    elif network.e is not None:
-        program.assign(update, program.entry("e", network.e), "+=")
+    update = program.fill("bias", bias, network.size)
+    add_product(program, "B", update, B, u)
+    add_product(program, "A", update, A, x)
+    if (rest := update.part(linear, network.size - linear)).size:
+        program.assign(rest, f"{_activation(program, activation, place)}({rest.entry})")
+    if core:
+        add_product(program, "E", update := update.part(0, linear), np.asarray(E)[:, linear:], rest)
+    elif E is not None:
+        neurons, update, e = update, program.fill("e", e, x.size), None
+        add_product(program, "E", update, E, neurons)
+    if e is not None and np.asarray(e).any():
+        program.assign(update, program.entry("e", e), "+=")
     if (np.asarray(network.leak) == 1).all():
         return program.assign(x, update.entry)
     leak = program.entry("leak", network.leak)
@@ -116,18 +128,18 @@ def _features(program: Program, layer: RandomFeatures, place: Place, u: Span) ->
     program.note("y = activation(weights u + bias)")
     y = program.fill("bias", layer.bias, layer.output_size)
     add_product(program, "weights", y, layer.weights, u)
-    return program.assign(y, f"{_activation(program, layer, place)}({y.entry})")
+    return program.assign(y, f"{_activation(program, layer.activation, place)}({y.entry})")
 
 
-def _activation(program: Program, network: ESN | RandomFeatures, place: Place) -> str:
+def _activation(program: Program, activation: Any, place: Place) -> str:
     for name, (function, expression) in _ACTIVATIONS.items():
-        if function is network.activation:
+        if function is activation:
             body = expression.format(f=program.suffix)
             source = f"static @_real @_{name}(@_real v)\n{{\n    return {body};\n}}"
             program.functions[name] = source
             return f"@_{name}"
     raise TypeError(
-        f"`{place.name}.activation` is {label(network.activation)}, which cannot be written in C. "
+        f"`{place.name}.activation` is {label(activation)}, which cannot be written in C. "
         f"These of jax.numpy and jax.nn can: {', '.join(_ACTIVATIONS)}. {_INSTEAD}."
     )
 

@@ -13,6 +13,7 @@ from ._features import RandomFeatures
 from ._feedback import Feedback
 from ._flow import ContinuousESN
 from ._linear import LinearSystem, Reads, as_reads, assemble_linear
+from ._linear_core import LinearCore, split_activation
 from ._model import Model, check_fitted, check_working
 from ._noisy import Noisy
 from ._nvar import NVAR

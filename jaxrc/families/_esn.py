@@ -35,6 +35,7 @@ from ..linalg import (
     wrap,
 )
 from ..weights import dense_input, random
+from ._linear_core import split_activation
 
 Activation = Callable[[Array], Array]
 
@@ -45,7 +46,8 @@ class ESN(AbstractSystem):
         x' = (1 - leak) x + leak (E activation(A x + B u + bias) + e)
 
     `E`, `e` and the initial state `x0` are `None` (the identity, zero and zero) until the network
-    is reduced.
+    is reduced. The activation of a reduced network may leave its first neurons linear, as many as
+    `activation.linear` says.
 
     Args:
         input_size: Channels of the input.
@@ -184,7 +186,9 @@ class ESN(AbstractSystem):
 
 
 def _as_network(esn: ESN) -> Network | None:
-    return as_network(esn.A, esn.B, esn.bias, esn.leak, esn.activation, esn.E, esn.e)
+    return as_network(
+        esn.A, esn.B, esn.bias, esn.leak, *split_activation(esn.activation), esn.E, esn.e
+    )
 
 
 def esn_update(

@@ -3,4 +3,5 @@
 from ._library import describe_path, is_available, takes
 from ._network import Network, as_network, is_worth_pulling_back, pull_back, run_network, weights_of
 from ._primitive import Call, of_some
+from ._sensitivities import SPARE_FEATURES, Linearization, propagate
 from ._sums import ridge_frame, ridge_solution, ridge_sums

@@ -15,6 +15,7 @@ from .._platform import platform
 
 # The widest comes first.
 SETS = ("avx512", "avx2", "baseline")
+_KERNELS = [f"jaxrc_{n}" for n in ("run", "pull_back", "find_frame", "sum", "solve", "propagate")]
 _FILE = importlib.resources.files("jaxrc.kernels") / "libjaxrc_cpu.so"
 
 
@@ -24,7 +25,7 @@ def supported_sets() -> tuple[str, ...]:
     if not _FILE.is_file():
         return ()
     library = ctypes.CDLL(str(_FILE))
-    for name in ("jaxrc_run", "jaxrc_pull_back", "jaxrc_find_frame", "jaxrc_sum", "jaxrc_solve"):
+    for name in _KERNELS:
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     library.jaxrc_supports.restype = ctypes.c_bool
     return tuple(name for name in SETS if library.jaxrc_supports(name.encode()))

@@ -39,6 +39,8 @@ class Network(eqx.Module):
     indices: Int[Array, "degree neurons"] | None
     A: Float[Array, "degree neurons"] | Float[Array, "neurons states"]
     activation: int = eqx.field(static=True)
+    linear: int = eqx.field(static=True)
+    """How many of the first neurons have no activation."""
     W: Float[Array, "states outputs"] | None = None
     intercept: Float[Array, " outputs"] | None = None
     shift: Float[Array, " inputs"] | None = None
@@ -74,6 +76,7 @@ class Network(eqx.Module):
     def _options(self, cut: bool) -> dict[str, Any]:
         return {
             "activation": np.int64(self.activation),
+            "linear": np.int64(self.linear),
             "shows_state": self.shows_state,
             "cut": cut,
         }
@@ -84,6 +87,7 @@ def as_network(
     B: Matrix,
     bias: Array,
     leak: Array,
+    linear: int,
     activation: Callable[[Array], Array],
     E: Array | None,
     e: Array | None,
@@ -100,10 +104,11 @@ def as_network(
         leak.shape in ((), (states,)),
         (neurons == states and e is None) if E is None else E.shape == (states, neurons),
         e is None or e.shape == (states,),
+        0 <= linear <= neurons,
         links[1].ndim == 2 and links[1].size > 0,
         links[0] is None or links[0].shape == links[1].shape,
     )
-    return Network(B, bias, E, e, leak, *links, known[0]) if all(shapes) else None  # pyright: ignore[reportArgumentType]
+    return Network(B, bias, E, e, leak, *links, known[0], linear) if all(shapes) else None  # pyright: ignore[reportArgumentType]
 
 
 def _links(A: Matrix) -> tuple[Any, Array] | None:

@@ -38,6 +38,8 @@ class Weights(NamedTuple):
     readout: Float[Array, "outputs states"]
     offsets: Float[Array, "outputs neurons"]
     gains: Float[Array, "outputs neurons"]
+    linear: Float[Array, " neurons"] | None = None
+    """Positive for the neurons that have no activation, if there are any."""
 
 
 def run_kernel(
@@ -56,7 +58,7 @@ def run_kernel(
         plain = partial(body, lambda ref, _: ref[...], _store, lambda tile: tile)
         call = pl.pallas_call(plain, out_shape=result, interpret=platform() != "tpu")
     # Under `vmap`, a TPU needs two axes after the batch's.
-    return call(*map(jnp.atleast_2d, (start, drives, *weights)))
+    return call(*map(jnp.atleast_2d, jax.tree.leaves((start, drives, weights))))
 
 
 def _store(ref: Any, vector: Array) -> None:
@@ -111,6 +113,7 @@ def _time_loop(
         return lambda: vector
 
     e, leak = reader(held.e.at[0], _STATES), reader(held.leak.at[0], _STATES)
+    linear = None if held.linear is None else reader(held.linear.at[0], _NEURONS)
     feedback = [
         (
             reader(held.readout.at[j], _STATES),
@@ -132,7 +135,10 @@ def _time_loop(
         # differently, and the readout would amplify those differences.
         for row, offset, gain in feedback:
             total += gain() * (jnp.sum(spread(row() * x, _STATES), _STATES) + offset())
-        update = jnp.sum(E * spread(activation(total), _NEURONS), _NEURONS) + e()
+        values = activation(total)
+        if linear is not None:
+            values = jnp.where(linear() > 0, total, values)
+        update = jnp.sum(E * spread(values, _NEURONS), _NEURONS) + e()
         rate = leak()
         x = (1 - rate) * x + rate * update
         store(states.at[t], x)

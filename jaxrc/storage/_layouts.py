@@ -22,6 +22,7 @@ from ..families import (
     Ensemble,
     Feedback,
     Identity,
+    LinearCore,
     LinearSystem,
     Model,
     Noisy,
@@ -74,6 +75,7 @@ LAYOUTS = {
     "jaxrc.BarronReservoir": SavedClass(BarronReservoir, "network features reads"),
     "jaxrc.ESN": SavedClass(ESN, "A B bias leak E e x0 activation"),
     "jaxrc.Ensemble": SavedClass(Ensemble, "stacks places"),
+    "jaxrc.LinearCore": SavedClass(LinearCore, "linear activation"),
     "jaxrc.LinearReadout": SavedClass(LinearReadout, "weights intercept penalty"),
     "jaxrc.LinearSystem": SavedClass(LinearSystem, "A B C D bias offset x0 reads"),
     "jaxrc.Model": SavedClass(

@@ -117,7 +117,7 @@ _FLAG = (lambda x: type(x) is bool), "true or false"
 _FIELDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(["columns", "components", "delays", "groups", "stride"], _SIZE),
     **dict.fromkeys(["input_size", "output_size"], _SIZE),
-    **dict.fromkeys(["overlap", "washout"], _COUNT),
+    **dict.fromkeys(["linear", "overlap", "washout"], _COUNT),
     **dict.fromkeys(["alternate", "periodic", "shared", "stacked"], _FLAG),
     "activation": (callable, "a function"),
     "classes": (lambda x: type(x) is tuple, "a tuple"),

@@ -23,7 +23,7 @@ from ..core import (
     system_dtype,
     with_derivatives,
 )
-from ..families import ESN, Model, exact_form
+from ..families import ESN, Model, exact_form, split_activation
 from ..linalg import as_dense, matmul
 
 # A GPU holds a matrix in tiles of 64 by 8 entries, over the registers of 128 threads. Within these
@@ -54,7 +54,8 @@ def _padded_shape(network: ESN) -> tuple[int, int]:
 
 
 def _activation(network: ESN) -> Any:
-    return next((inside for given, inside in _ACTIVATIONS if given is network.activation), None)
+    activation = split_activation(network.activation)[1]
+    return next((inside for given, inside in _ACTIVATIONS if given is activation), None)
 
 
 def check_fusable(model: Any) -> None:
@@ -148,6 +149,7 @@ def _run(
     # Padded states have no leak and padded neurons no weights, so they touch nothing.
     zeros = jnp.zeros(network.output_size, inputs.dtype)
     offsets = readout.intercept - scaling.shift[:outputs]
+    linear = split_activation(network.activation)[0]
     weights = Weights(
         A=pad(network.A.as_matrix(), neurons, states),
         E=pad(jnp.eye(network.size) if network.E is None else network.E.T, neurons, states),
@@ -156,6 +158,7 @@ def _run(
         readout=pad(readout.weights.T, outputs, states),
         offsets=jnp.broadcast_to(offsets.astype(inputs.dtype)[:, None], (outputs, neurons)),
         gains=pad(B.T[:outputs] / scaling.scale[:outputs, None], outputs, neurons),
+        linear=pad(jnp.ones(linear), neurons) if linear else None,
     )
     (steps, channels), given = inputs.shape, slice(outputs if closed else 0, None)
     launches = -(-steps // _MOST_STEPS)

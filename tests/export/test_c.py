@@ -1,5 +1,6 @@
 """The C file computes what the model does."""
 
+import re
 import subprocess
 import warnings
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 import jaxrc
 from jaxrc import Chain, Concat, operators
 from jaxrc.core import assemble, scan
-from jaxrc.families import assemble_esn, assemble_linear
+from jaxrc.families import LinearCore, assemble_esn, assemble_linear
 from jaxrc.linalg._base import Scaled
 from jaxrc.reduction import ProjectedSystem
 from jaxrc.storage._registry import _BUILT_IN
@@ -62,6 +63,18 @@ def test_32_states_and_96_neurons_fit_in_40_kb_and_allocate_nothing(tmp_path, fl
     assert {"tanhf"} <= named("U") <= {"tanhf", "memcpy", "memmove", "memset"}
     assert named("T") == {"model_reset", "model_step"}
     assert not named("bBdDC")
+
+
+@pytest.mark.parametrize("linear, mixed", [(8, False), (8, True), (5, True), (24, True)])
+def test_a_linear_core_has_no_product_to_spare(linear, mixed, tmp_path, float32):
+    network = Draw().reduced(8, 24)
+    E = network.E if mixed else network.E.at[:, :8].set(np.eye(8))
+    network = assemble(
+        jaxrc.ESN, **vars(network) | {"E": E, "activation": LinearCore(linear, jnp.tanh)}
+    )
+    np.testing.assert_allclose(run_in_c(tmp_path, network, U)[1], network(U), atol=1e-5)
+    columns = 16 if linear == 8 else 24
+    assert re.search(rf"model_E\d+\[{8 * columns}\]", (tmp_path / "model.c").read_text())
 
 
 def test_every_registered_activation_is_written(tmp_path, dtype):

@@ -10,7 +10,7 @@ import pytest
 
 import jaxrc
 from jaxrc.core import LinearReadout, Scaling
-from jaxrc.families import assemble_esn
+from jaxrc.families import LinearCore, assemble_esn, split_activation
 from jaxrc.operators import Cycle, Dense, FixedDegree
 
 # Part of every jit cache's key, so that no trace outlives the path that it was made for.
@@ -25,7 +25,7 @@ ACTIVATIONS = {
     jax.nn.elu: lambda a: np.where(a > 0, a, np.expm1(np.minimum(a, 0))),
     jax.nn.identity: lambda a: a,
 }
-KINDS = "sparse", "diagonals", "cycle", "dense", "reduced"
+KINDS = "sparse", "diagonals", "cycle", "dense", "reduced", "core"
 MOSTLY_SLOW = [KINDS[0], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[1:])]
 
 
@@ -44,6 +44,8 @@ def draw_model(random, kind, states, inputs, outputs, dtype, activation=jnp.tanh
     def draw(*shape, scale=1.0):
         return jnp.asarray(scale * random.uniform(-1, 1, shape), dtype)
 
+    if kind == "core":
+        kind, activation = "reduced", LinearCore(int(random.integers(1, states + 7)), activation)
     neurons, degree = states + 7 * (kind == "reduced"), int(random.integers(1, 12))
     columns = random.integers(0, states, (degree, 1 if kind == "diagonals" else states))
     columns = (columns + np.arange(states)[None]) % states
@@ -68,11 +70,13 @@ def by_loop(model, inputs, steps=0, known=None):
     A, B, bias, leak = map(exact, (esn.A.as_matrix(), esn.B, esn.bias, esn.leak))
     E, e = (None, None) if esn.E is None else (exact(esn.E), exact(esn.e))
     shift, scale, W, c = map(exact, jax.tree.leaves((model.scaling, model.readout))[:4])
-    states, f, inputs = [exact(esn.init_state())], ACTIVATIONS[esn.activation], exact(inputs)
+    linear, activation = split_activation(esn.activation)
+    states, f, inputs = [exact(esn.init_state())], ACTIVATIONS[activation], exact(inputs)
     for t in range(len(inputs) + steps):
         x = states[-1]
         u = inputs[t] if t < len(inputs) else np.append(x @ W + c, known[t - len(inputs)])
-        h = f(A @ x + B @ ((u - shift) / scale) + bias)
+        h = A @ x + B @ ((u - shift) / scale) + bias
+        h[linear:] = f(h[linear:])
         states.append((1 - leak) * x + leak * (h if E is None else E @ h + e))
     return np.array(states[1:]), np.array(states[1:]) @ W + c
 

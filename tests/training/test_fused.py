@@ -12,8 +12,8 @@ from jax.experimental.pallas import mosaic_gpu
 
 import jaxrc
 from jaxrc import _platform, _programs
-from jaxrc.core import LinearReadout, ModuleReadout, Scaling
-from jaxrc.families import assemble_esn
+from jaxrc.core import LinearReadout, ModuleReadout, Scaling, assemble
+from jaxrc.families import LinearCore, assemble_esn
 from jaxrc.kernels import pallas
 from jaxrc.operators import BlockDiagonal, Dense
 from jaxrc.training._fused import check_fusable
@@ -163,6 +163,17 @@ def test_nearby_lengths_compile_nothing():
     run = lambda: jaxrc.forecast(small, HISTORY[:21], 17, known=KNOWN[:17], fused=True)  # noqa: E731
     assert count_compilations(run) == 0
     np.testing.assert_allclose(run(), loop(small, HISTORY[:21], KNOWN[:17]), atol=1e-12)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_linear_core_matches(on_gpu, request, float32):
+    plain = model(20, states=6)
+    network = assemble(jaxrc.ESN, **vars(plain.reservoir) | {"activation": LinearCore(6, jnp.tanh)})
+    expected = forecast(plain._around(network), fused=False)
+    assert np.abs(expected - forecast(plain, fused=False)).max() > 1e-3
+    if on_gpu:
+        request.getfixturevalue("gpu_kernels")
+    np.testing.assert_allclose(forecast(plain._around(network)), expected, atol=1e-5)
 
 
 def test_input_weights_may_be_an_operator():

@@ -92,7 +92,7 @@ class Arrays {
 };
 
 template <class T>
-Network<T> take_network(Arrays& in, int64_t activation) {
+Network<T> take_network(Arrays& in, int64_t activation, int64_t linear) {
   require(0 <= activation && activation < int64_t(Activation::count), "an unknown activation");
   Network<T> net{};
   net.activation = Activation(activation);
@@ -101,6 +101,8 @@ Network<T> take_network(Arrays& in, int64_t activation) {
   net.bias = in.take<T>("a bias", net.neurons);
   net.states = in.count() ? in.length(1) : net.neurons;
   require(net.neurons > 0 && net.states < int64_t{1} << 31, "no neurons, or too many");
+  require(0 <= linear && linear <= net.neurons, "more linear neurons than neurons");
+  net.linear = linear;
   net.E = in.take<T>("E", net.states, net.neurons, true);
   net.e = in.take<T>("e", net.E ? net.states : 0, 1, true);
   net.leaks = in.count() == 1 ? 1 : net.states;
@@ -142,9 +144,9 @@ Run<T> take_run(Arrays& in, const Network<T>& net, bool shows_state, bool cut) {
 }
 
 template <class T>
-void run(const Kernels<T>& kernels, Arrays& in, Arrays& out, int64_t activation, bool shows_state,
-         bool cut) {
-  const Network<T> net = take_network<T>(in, activation);
+void run(const Kernels<T>& kernels, Arrays& in, Arrays& out, int64_t activation, int64_t linear,
+         bool shows_state, bool cut) {
+  const Network<T> net = take_network<T>(in, activation, linear);
   Run<T> run = take_run(in, net, shows_state, cut);
   run.final_state = out.take<T>("room for a state", run.batch, net.states);
   run.final_output = out.take<T>("room for an output", run.batch, run.fed);
@@ -154,8 +156,8 @@ void run(const Kernels<T>& kernels, Arrays& in, Arrays& out, int64_t activation,
 
 template <class T>
 void pull_back(const Kernels<T>& kernels, Arrays& in, Arrays& out, int64_t activation,
-               bool shows_state, bool cut) {
-  const Network<T> net = take_network<T>(in, activation);
+               int64_t linear, bool shows_state, bool cut) {
+  const Network<T> net = take_network<T>(in, activation, linear);
   const Run<T> run = take_run(in, net, shows_state, cut);
   require(!run.fed && !run.restart && !net.shift && run.count == run.rows, "no plain open loop");
   // A link's place in the lanes is held in 32 bits.
@@ -264,6 +266,41 @@ void solve(const Kernels<T>& kernels, Arrays& in, Arrays& out, ffi::Span<const i
   kernels.solve(system);
 }
 
+template <class T>
+void propagate(const Kernels<T>& kernels, Arrays& in, Arrays& out) {
+  Sensitivities<T> given{};
+  given.windows = in.length(3), given.steps = in.length(2);
+  given.size = in.length(1), given.depth = in.length(0);
+  require(0 < given.depth && given.depth <= given.size && in.count() > 0, "Jacobians of no use");
+  const Size steps = given.windows * given.steps;
+  given.jacobians = in.take<T>("Jacobians", steps, given.size * given.depth);
+  given.units = in.length(0);
+  given.effects = in.take<T>("effects", given.size, given.units);
+  given.slopes = in.take<T>("slopes", steps, given.units);
+  given.features = in.length(0);
+  given.values = in.take<T>("values", steps, given.features);
+  given.columns = in.count();
+  given.unit = in.take<int32_t>("units", given.columns);
+  given.feature = in.take<int32_t>("features", given.columns);
+  for (Size j = 0; j < given.columns; ++j) {
+    require(0 <= given.unit[j] && given.unit[j] < given.units, "a unit that is out of range");
+    require(0 <= given.feature[j] && given.feature[j] <= given.features - 16,
+            "a feature that is out of range");
+  }
+  given.start = in.take<T>("sensitivities", given.windows * given.size, given.columns);
+  given.outputs = in.length(0);
+  require(0 < given.outputs && given.outputs <= given.size, "no outputs, or too many");
+  given.weights = in.take<T>("weights", steps, given.outputs);
+  given.residuals = in.take<T>("residuals", steps, given.outputs);
+  given.end = out.take<T>("room for sensitivities", given.windows * given.size, given.columns);
+  given.rows = out.length(2);
+  require(given.rows > 0, "a sketch without rows");
+  given.sketch =
+      out.take<T>("room for a sketch", given.rows, given.windows * given.outputs * given.columns);
+  given.gradient = out.take<T>("room for a gradient", given.windows, given.columns);
+  kernels.propagate(given);
+}
+
 // Calls `body` with the kernels for the precision of the first argument.
 template <class Body>
 ffi::Error dispatch(ffi::RemainingArgs arguments, ffi::RemainingRets results, std::string_view name,
@@ -286,7 +323,11 @@ auto with_set() {
 }
 
 auto with_network() {
-  return with_set().Attr<int64_t>("activation").Attr<bool>("shows_state").Attr<bool>("cut");
+  return with_set()
+      .Attr<int64_t>("activation")
+      .Attr<int64_t>("linear")
+      .Attr<bool>("shows_state")
+      .Attr<bool>("cut");
 }
 
 auto with_panels() { return with_set().Attr<ffi::Span<const int64_t>>("panels"); }
@@ -299,9 +340,10 @@ JAXRC_EXPORT XLA_FFI_Error* jaxrc_run(XLA_FFI_CallFrame* frame) {
   static const auto* handler =
       with_network()
           .To([](ffi::RemainingArgs in, ffi::RemainingRets out, std::string_view set,
-                 int64_t activation, bool shows_state, bool cut) {
-            return dispatch(in, out, set,
-                            [&](auto&... rest) { run(rest..., activation, shows_state, cut); });
+                 int64_t activation, int64_t linear, bool shows_state, bool cut) {
+            return dispatch(in, out, set, [&](auto&... rest) {
+              run(rest..., activation, linear, shows_state, cut);
+            });
           })
           .release();
   return handler->Call(frame);
@@ -311,9 +353,9 @@ JAXRC_EXPORT XLA_FFI_Error* jaxrc_pull_back(XLA_FFI_CallFrame* frame) {
   static const auto* handler =
       with_network()
           .To([](ffi::RemainingArgs in, ffi::RemainingRets out, std::string_view set,
-                 int64_t activation, bool shows_state, bool cut) {
+                 int64_t activation, int64_t linear, bool shows_state, bool cut) {
             return dispatch(in, out, set, [&](auto&... rest) {
-              pull_back(rest..., activation, shows_state, cut);
+              pull_back(rest..., activation, linear, shows_state, cut);
             });
           })
           .release();
@@ -325,6 +367,16 @@ JAXRC_EXPORT XLA_FFI_Error* jaxrc_find_frame(XLA_FFI_CallFrame* frame) {
       with_set()
           .To([](ffi::RemainingArgs in, ffi::RemainingRets out, std::string_view set) {
             return dispatch(in, out, set, [&](auto&... rest) { find_frame(rest...); });
+          })
+          .release();
+  return handler->Call(frame);
+}
+
+JAXRC_EXPORT XLA_FFI_Error* jaxrc_propagate(XLA_FFI_CallFrame* frame) {
+  static const auto* handler =
+      with_set()
+          .To([](ffi::RemainingArgs in, ffi::RemainingRets out, std::string_view set) {
+            return dispatch(in, out, set, [&](auto&... rest) { propagate(rest...); });
           })
           .release();
   return handler->Call(frame);

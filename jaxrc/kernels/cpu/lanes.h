@@ -54,14 +54,16 @@ class Lanes {
     const auto block = [&](Size b) {
       const Size first = b * kBlock, last = std::min(first + kBlock, n);
       // In the usual case one pass overlaps the wait for the links with the arithmetic of tanh.
-      if (net.activation == Activation::tanh && !net.E && !slopes) {
+      if (net.activation == Activation::tanh && !net.E && !net.linear && !slopes) {
         return preactivate(first, last, x, u, [=, rates = rates_.data()](Size j, V sum) {
           next[j] = rates[j / N * 2] * x[j] + rates[j / N * 2 + 1] * tanh_of(sum, T{});
         });
       }
       preactivate(first, last, x, u, [h](Size j, V sum) { h[j] = sum; });
-      activate<T>(net.activation, h + first * N, (last - first) * N,
-                  slopes ? slopes + first * N : nullptr);
+      const Size bent = std::clamp(net.linear, first, last);
+      if (slopes) std::fill(slopes + first * N, slopes + bent * N, splat<T>(1));
+      activate<T>(net.activation, h + bent * N, (last - bent) * N,
+                  slopes ? slopes + bent * N : nullptr);
       if (!net.E) blend(x, h, next, first, last);
     };
     parallel_for(ceil_div(n, kBlock), block, work >= kSharedStep);

@@ -19,6 +19,7 @@ template <class T>
 struct Network {
   Size neurons, states, inputs, outputs;
   Size degree;             // Links into each neuron, or 0 if A is dense.
+  Size linear;             // How many of the first neurons have no activation.
   Size leaks;              // 1, or one for each state.
   const int32_t* indices;  // (degree, neurons)
   const T* A;              // (degree, neurons) or (neurons, states)
@@ -92,6 +93,15 @@ struct Equations {
   T *gain, *factored;  // The sum of the squares of L⁻¹ probe, and 1 or 0.
 };
 
+// As in `_sensitivities.py`. A whole vector of `values` can be loaded from any column's feature.
+template <class T>
+struct Sensitivities {
+  Size windows, steps, size, depth, units, features, columns, outputs, rows;
+  const T *jacobians, *effects, *slopes, *values, *start, *weights, *residuals;
+  const int32_t *unit, *feature;
+  T *end, *sketch, *gradient;
+};
+
 template <class T>
 struct Kernels {
   void (*run)(const Network<T>&, const Run<T>&);
@@ -99,6 +109,7 @@ struct Kernels {
   void (*find_frame)(const Rows<T>&, T penalty, const Frame<T>&);
   void (*sum)(const Sums<T>&);
   void (*solve)(const Equations<T>&);
+  void (*propagate)(const Sensitivities<T>&);
 };
 
 // `kernels.cc`, as compiled for one instruction set.

@@ -92,6 +92,7 @@ class Single {
       }
     }
     for (int i = 0; i < W; ++i) real_[i] = (states_ - 1) * W + i < net.states ? -1 : 0;
+    for (int i = 0; i < W; ++i) linear_[i] = i < net.linear % W ? -1 : 0;
   }
 
   // Runs the rows from `first` on of one series, from `start`, and writes its final state.
@@ -160,7 +161,12 @@ class Single {
         A_.apply(reinterpret_cast<const T*>(state), bias_, h, first, last);
       }
       B_.apply(u, h, h, first, last);
-      activate<T>(net_.activation, h + first, last - first);
+      // One vector may hold both the last linear neurons and the first of the others.
+      const Size bent = std::clamp(net_.linear / W, first, last);
+      const bool mixed = net_.linear % W && bent == net_.linear / W && bent < last;
+      const V unchanged = mixed ? h[bent] : V{};
+      activate<T>(net_.activation, h + bent, last - bent);
+      if (mixed) h[bent] = linear_ ? unchanged : h[bent];
       if (!net_.E) blend(h, first, last);
     };
     parallel_for(ceil_div(neurons_, kBlock), block, work >= kSharedStep);
@@ -189,7 +195,7 @@ class Single {
   Links<T> links_;
   Columns<T> A_, B_, E_;
   Buffer<V> bias_, leak_, e_, W_;
-  Bits<T> real_;
+  Bits<T> real_, linear_;
 };
 
 }  // namespace jaxrc::JAXRC_SET
