@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from . import barron, datasets, losses, metrics, operators, weights
+from . import auto, barron, datasets, losses, metrics, operators, weights
 from . import sweeps as sweeps
 from . import systems as systems
 from ._status import Status
@@ -12,6 +12,7 @@ from .analysis import (
     echo_state_conditions,
     echo_state_test,
     effective_rank,
+    estimate_state,
     frequency_response,
     gramian_factors,
     gramians,
@@ -23,6 +24,7 @@ from .analysis import (
     is_canonical,
     kaplan_yorke_dimension,
     l1_norm,
+    linearize,
     lyapunov_spectrum,
     memory_capacity,
     memory_curve,
@@ -78,6 +80,7 @@ from .reduction import (
     isomorphism,
     realize,
     reduce,
+    refine,
     shift_register,
 )
 from .search import Ensemble, Sweep, sweep, tune
@@ -128,6 +131,7 @@ __all__ = [
     "Status",
     "Sweep",
     "VolterraKernel",
+    "auto",
     "balanced_projection",
     "balanced_truncation",
     "barron",
@@ -138,6 +142,7 @@ __all__ = [
     "echo_state_conditions",
     "echo_state_test",
     "effective_rank",
+    "estimate_state",
     "fit",
     "fit_classifier",
     "forecast",
@@ -154,6 +159,7 @@ __all__ = [
     "isomorphism",
     "kaplan_yorke_dimension",
     "l1_norm",
+    "linearize",
     "load",
     "losses",
     "lyapunov_spectrum",
@@ -167,6 +173,7 @@ __all__ = [
     "reachable_subspace",
     "realize",
     "reduce",
+    "refine",
     "register",
     "reservoir_kernel",
     "save",

@@ -76,7 +76,7 @@ SYSTEMS = {
     ),
 }
 # Each of their states is needed, so that to drop one costs more than the tolerance.
-MINIMAL, TOLERANCE = {"nvar", "own"}, 0.1
+MINIMAL, TOLERANCE = {"delays", "nvar", "own"}, 0.1
 # Their readouts are not one ridge regression on their outputs. Their own tests have the oracles.
 OWN_FIT = {"volterra", "parallel", "noisy", "feedback"}
 

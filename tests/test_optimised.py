@@ -84,7 +84,8 @@ def test_a_reduction_reports_its_true_error(float32):
         net, states = jax.tree.map(np.asarray, model.reservoir), []
         A, x = np.asarray(model.reservoir.A.as_matrix()), np.asarray(net.init_state())
         for u in new:
-            x = np.tanh(A @ x + net.B @ u + net.bias)
+            x, linear = A @ x + net.B @ u + net.bias, getattr(net.activation, "linear", 0)
+            x[linear:] = np.tanh(x[linear:])
             states.append(x := x if net.E is None else net.E @ x + net.e)
         x = np.array(states[WASHOUT:])
         return x @ np.asarray(model.readout.weights) + np.asarray(model.readout.intercept)

@@ -3,6 +3,7 @@
 from ._capacity import processing_capacity
 from ._doubling import powers_vanish
 from ._echo import echo_state_conditions, has_echo_state_property
+from ._estimation import estimate_state
 from ._factors import Factors, evenly, factorize, hankel_values
 from ._forgetting import (
     EchoStateTest,
@@ -19,6 +20,7 @@ from ._morphisms import check_channels, morphism_residuals
 from ._norms import h2_norm, l1_norm, peak_norm, washout_length
 from ._rank import effective_rank
 from ._response import frequency_response, impulse_response
+from ._rest import linearize
 from ._runs import flatten, reservoir_of
 from ._stability import spectral_radius
 from ._subspaces import reachable_subspace, unobservable_subspace

@@ -7,9 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
+from .._checks import as_vector, is_traced
+from .._memory import require_memory
+from .._programs import program
+from .._text import brief
 from ..core import AbstractSystem, system_dtype
+from ..families import LinearSystem, assemble_linear, check_working
 from ..linalg import DENSE_SIZE, AbstractOperator, safe_norm
 from ._runs import Vector, fixed_noise, flatten, hold_raw_channels
 from ._stability import radius_of
@@ -41,9 +46,13 @@ class Derivative(AbstractOperator):
         return self.mv(jnp.eye(len(self.state), dtype=self.dtype))
 
 
+def _resting_input(system: AbstractSystem) -> Float[Array, " inputs"]:
+    return hold_raw_channels(system, jnp.zeros(system.input_size, system_dtype(system)))
+
+
 def at_rest(system: AbstractSystem) -> tuple[Vector, Callable[[Vector], Vector]]:
     """The initial state, and the step under inputs of zero."""
-    u = hold_raw_channels(system, jnp.zeros(system.input_size, system_dtype(system)))
+    u = _resting_input(system)
     start, step = flatten(system, system.init_state(), u)
     return start, lambda x: step(x, u)[0]
 
@@ -53,6 +62,56 @@ def rest_radius(system: AbstractSystem) -> Float[Array, ""]:
     start, step = at_rest(system)
     if not start.size:
         return jnp.zeros((), start.dtype)
+    x, found = equilibrium(start, step)
+    return jnp.where(found & _is_smooth(system, x), radius_of(Derivative(system, x)), jnp.nan)
+
+
+def linearize(model: AbstractSystem, u: ArrayLike | None = None) -> LinearSystem:
+    """The `LinearSystem` at the equilibrium under the constant input `u`.
+
+    Its input, state and output are deviations from their values there, and it reads the previous
+    state, as the control libraries do. Of several equilibria it takes the one that the initial
+    state leads to. If none is found, a direct call raises, and a traced one gives NaN.
+
+    Args:
+        model: Any system. A state of several arrays is flattened.
+        u: One number for each input channel; `None` is zero.
+
+    Examples:
+        >>> import numpy as np, jaxrc
+        >>> neuron = jaxrc.ESN.from_weights([[0.5]], [[2.0]], 0.0)
+        >>> linear = jaxrc.linearize(neuron)
+        >>> float(linear.A[0, 0]), float(linear.B[0, 0])
+        (0.5, 2.0)
+    """
+    check_working("model", model)
+    dtype, size = system_dtype(model), model.state_size
+    u = _resting_input(model) if u is None else as_vector("u", u, model.input_size, dtype)
+    require_memory(
+        4 * size * (size + model.output_size) * dtype.itemsize,
+        f"The derivative of {size:,} states",
+        "reduce `model` first",
+    )
+    linear, found = _linearize(model, u)
+    if not is_traced(found) and not found:
+        raise ValueError(
+            f"No equilibrium of `model` was found under the input {brief(u)}: it may drift there, "
+            "as an integrator does. Pass a `u` at which it can stand still."
+        )
+    return linear
+
+
+@program
+def _linearize(model: AbstractSystem, u: Array) -> tuple[LinearSystem, Array]:
+    x, step = flatten(model, model.init_state(), u)
+    x, found = equilibrium(x, lambda x: step(x, u)[0]) if x.size else (x, jnp.array(True))
+    slopes = jax.tree.leaves(jax.jacfwd(step, (0, 1))(x, u))
+    A, B, C, D = (jnp.where(found, matrix, jnp.nan) for matrix in slopes)
+    return assemble_linear(A, B, C, D, "previous"), found
+
+
+def equilibrium(start: Vector, step: Callable[[Vector], Vector]) -> tuple[Vector, Array]:
+    """A fixed point of `step` near where `start` leads, and whether one was found."""
     eps, first = jnp.finfo(start.dtype).eps, safe_norm(start) + safe_norm(step(start))
 
     def relative(x: Vector, move: Vector) -> Float[Array, ""]:
@@ -67,7 +126,7 @@ def rest_radius(system: AbstractSystem) -> Float[Array, ""]:
 
     def newton(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         x, error, count = carry
-        matrix = jnp.eye(len(x), dtype=x.dtype) - Derivative(system, x).as_matrix()
+        matrix = jnp.eye(len(x), dtype=x.dtype) - jax.jacfwd(step)(x)
         shares = 0.5 ** jnp.arange(12, dtype=x.dtype)[:, None]
         tried = x[None] + shares * jnp.linalg.solve(matrix, step(x) - x)[None]
         moves = jax.vmap(step)(tried) - tried
@@ -85,8 +144,7 @@ def rest_radius(system: AbstractSystem) -> Float[Array, ""]:
     if len(x) <= DENSE_SIZE:
         x, error = _choose(error < 0.01, (x, error), (start, initial))
         x, error = iterate(newton, x, error, _MOST_NEWTON_STEPS)
-    found = (error < eps ** (2 / 3)) & _is_smooth(system, x)
-    return jnp.where(found, radius_of(Derivative(system, x)), jnp.nan)
+    return x, error < eps ** (2 / 3)
 
 
 def _is_smooth(system: AbstractSystem, x: Vector) -> Array:

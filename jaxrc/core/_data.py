@@ -20,6 +20,7 @@ from .._frames import Schema, Spacing, conform, times_of
 from .._padding import namespace, pad_rows
 
 _VALIDATION = "a fraction in (0, 1) or an (inputs, targets) pair"
+_USUAL_STRETCH, _STRETCHES = 64, (4, 10)
 
 
 class Dataset(NamedTuple):
@@ -71,10 +72,50 @@ class Dataset(NamedTuple):
         lengths = self.lengths
         return self.positions < np.repeat(lengths - np.round(share * lengths), lengths)
 
+    def stretches(self, share: float, shortest: int = 1) -> Bool[np.ndarray, " rows"]:
+        """A `share` of the used rows, in stretches at even intervals, with any gaps among them.
+
+        Of several such combs it takes the one that leaves the targets' variance most alike on both
+        sides, and a finer one if a record is so uneven that none does. Stretches are of at least
+        `shortest` rows, if the share has that many.
+        """
+        targets, used = self.targets[self.used], np.asarray(self.used)
+        most = max(int(share * len(targets)) // max(shortest, 2), 1)
+        usual = int(np.clip(share * len(targets) // _USUAL_STRETCH, *_STRETCHES))
+        squares = (targets - targets.mean(0, dtype=np.float64)) ** 2
+
+        def unevenness(held: np.ndarray) -> float:
+            if held.all() or not held.any():
+                return np.inf
+            floor = 1e-9 * squares.mean(0) + np.finfo(float).tiny
+            ratios = (squares[held].mean(0) + floor) / (squares[~held].mean(0) + floor)
+            return float(np.abs(np.log(ratios)).max())
+
+        for count in (usual, 4 * usual, 16 * usual):
+            phase = (np.arange(len(targets)) + 0.5) * min(count, most) / len(targets) % 1
+            firsts = np.linspace(1 - share, 0, 5, endpoint=False)
+            held = min(((a <= phase) & (phase < a + share) for a in firsts), key=unevenness)
+            if unevenness(held) < np.log(2):
+                break
+        last_used = np.maximum.accumulate(np.where(used, np.arange(len(used)), -1))
+        inside = last_used >= np.arange(len(used)) - self.positions
+        return inside & held[used.cumsum() - 1]
+
     def split(
-        self, validation: Any, washout: int, read: Callable[[Any, Any], "Dataset"]
+        self,
+        validation: Any,
+        washout: int,
+        read: Callable[[Any, Any], "Dataset"],
+        stretch: int | None = None,
     ) -> "Split":
-        """Hold out the last fraction of each series, or a pair that `read` checks."""
+        """Hold out the last fraction of each series, or a pair that `read` checks.
+
+        With the least length of a `stretch`, a fraction is spread through the data instead.
+        """
+        if not is_pair(validation) and stretch is not None:
+            share = as_share(validation)
+            held = self.stretches(share, stretch) if self.used.any() else self.used
+            return Split(self.only(~held), self.only(held), held, True)
         if not is_pair(validation):
             early = self.leading(as_share(validation))
             return Split(self.rows(early), self.only(~early), ~early, True)

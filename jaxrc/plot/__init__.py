@@ -10,11 +10,12 @@ with _needs_extra("plot", "matplotlib", "Plotting"):
 
 from ._dynamics import eigenvalues, forgetting_curve, memory_curve
 from ._forecast import forecast
-from ._reduction import error_against_size, singular_values
+from ._reduction import error_against_cost, error_against_size, singular_values
 from ._sweep import sweep
 
 __all__ = [
     "eigenvalues",
+    "error_against_cost",
     "error_against_size",
     "forecast",
     "forgetting_curve",

@@ -178,3 +178,41 @@ def _size(model: AbstractSystem, size: str) -> int:
             'use "states".'
         )
     return network.size
+
+
+def error_against_cost(source: Any, *, ax: Axes | None = None) -> Axes:
+    """Every candidate of a search, with a line through those that no cheaper one beats.
+
+    Args:
+        source: A `Reduction` from `reduce`, or the `Selection` of `auto.simulator`.
+        ax: Where to draw; `None` makes a figure.
+    """
+    rows = [row for row in getattr(source, "candidates", None) or () if row.cost is not None]
+    if not rows:
+        raise ValueError(
+            "`source` lists no candidates; pass what `reduce` or `auto.simulator` gives."
+        )
+    rows = sorted((row for row in rows if np.isfinite(row.error)), key=lambda row: row.cost)
+    costs, errors = np.maximum([row.cost for row in rows], 1), np.array([row.error for row in rows])
+    sizes = [(row.states, row.neurons) for row in rows]
+    chosen = source.model.state_size, getattr(reservoir_of(source.model), "size", None)
+
+    ax, best = as_axes(ax), errors <= np.minimum.accumulate(errors)
+    (line,) = ax.plot(costs[best], errors[best])
+    ax.plot(costs, errors, "o", markersize=4, color=line.get_color(), label="tried")
+    if chosen in sizes:
+        at = min((i for i, size in enumerate(sizes) if size == chosen), key=errors.__getitem__)
+        size = count(chosen[0], "state") + (
+            "" if chosen[1] is None else f", {count(chosen[1], 'neuron')}"
+        )
+        ax.plot(costs[at], errors[at], "*", markersize=12, label=f"chosen: {size}")
+    if baseline := float(source.baseline):
+        name = "full model" if isinstance(source, Reduction) else "best linear model"
+        ax.axhline(baseline, **GUIDE, label=name)
+    if spans_decades(errors):
+        ax.set_yscale("log")
+    closed = getattr(source, "valid_time", None) is not None
+    ax.set(xscale="log", xlabel="Multiplications in a step")
+    ax.set_ylabel("Share of the valid time lost" if closed else "Validation NRMSE")
+    show_legend(ax)
+    return ax

@@ -21,11 +21,13 @@ from ..families import ESN, ProjectedSystem
 from ._balance import DIVERGED, balance
 from ._data import ReductionData
 from ._padded import pad_candidate
+from ._polish import solve_layer
 from ._result import Coordinates
 from ._sampling import preceding, sample_run
 
-# In standard deviations: how far sampled states may move for the sake of the initial state.
-_LARGEST_CORRECTION = 0.25
+# In standard deviations: how far sampled states may move for a remote initial state, or another.
+_LARGEST_CORRECTION, _SLIGHT_CORRECTION = 0.25, 0.02
+_REGRESSION_PENALTY = 1e-9
 
 
 class Frame(NamedTuple):
@@ -118,15 +120,29 @@ class Basis:
         differs from them in directions that they hardly occupy, so the encoder can be changed
         along those alone, until it projects onto the first state after the washout.
         """
-        start, unchanged = self._first @ encoder, np.zeros_like(encoder)
+        start = self._first @ encoder
         if np.abs(start).max(initial=0) <= np.abs(path).max(initial=0):
-            return unchanged
+            return np.zeros_like(encoder)
+        return self._redirection(encoder, decoder, path[0], _LARGEST_CORRECTION)
+
+    def _redirection(
+        self, encoder: np.ndarray, decoder: np.ndarray, start: np.ndarray, most: float
+    ) -> np.ndarray:
+        """What projects the initial state onto `start`, unless that moves others over `most`."""
         detector = self._discriminant - encoder @ (decoder.T @ self._discriminant)
-        response, shift = detector @ self._first, path[0] - start
-        moved = np.std(self._offsets @ detector) * np.abs(shift).max()
-        if not moved < _LARGEST_CORRECTION * response:
-            return unchanged
+        response, shift = detector @ self._first, start - self._first @ encoder
+        moved = np.std(self._offsets @ detector) * np.abs(shift).max(initial=0)
+        if not moved < most * response:
+            return np.zeros_like(encoder)
         return np.outer(detector / response, shift)
+
+    def starting_at(self, maps: Coordinates, start: np.ndarray) -> Coordinates:
+        """`maps`, changed if that costs little so that the initial state projects onto `start`."""
+        encoder, decoder = (np.array(a, np.float64) for a in maps[:2])
+        if np.allclose(self._first @ encoder, start) or not self._offsets.any():
+            return maps
+        encoder += self._redirection(encoder, decoder, start, _SLIGHT_CORRECTION)
+        return maps._replace(encoder=self.on_device(encoder)[0])
 
     @functools.cached_property
     def _discriminant(self) -> np.ndarray:
@@ -160,6 +176,15 @@ class Basis:
             decoder = np.pad(decoder, ((0, 0), (0, self.outputs)))
             # The least change after which a lifted state projects back, outputs included.
             decoder += np.linalg.lstsq(encoder.T, np.eye(kept) - encoder.T @ decoder)[0]
+        maps = self.on_device(encoder, decoder, self.mean)
+        return Coordinates(maps[0], maps[1], maps[2], self._like)
+
+    def regressed(self, network: ESN) -> Coordinates:
+        """The maps that best relate the reservoir's sampled states to another network's."""
+        x = self._offsets[self._ends[0]]
+        encoder = solve_layer(x, self.run(network), _REGRESSION_PENALTY)[0]
+        decoder = np.linalg.lstsq(x @ encoder, x)[0].T
+        encoder += self._correction(encoder, decoder, x @ encoder)
         maps = self.on_device(encoder, decoder, self.mean)
         return Coordinates(maps[0], maps[1], maps[2], self._like)
 

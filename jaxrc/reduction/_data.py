@@ -26,6 +26,7 @@ from ..core import (
     system_dtype,
 )
 from ..families import Model
+from ..refinement import Objective, resting_input
 
 
 class ReductionData(NamedTuple):
@@ -37,11 +38,40 @@ class ReductionData(NamedTuple):
     training: Bool[np.ndarray, " rows"]
     held_out: Bool[np.ndarray, " rows"]
     sampled: Dataset
-    """The scaled training series. Every row after the washout has weight, with a target or not."""
+    """The scaled `inputs`, whose rows have weight if they are past the washout and not held out."""
     validation: Dataset
     """In the user's units, in which a closed loop runs."""
-    origins: Int[np.ndarray, " origins"] | None
-    """The rows of `validation` at which forecasts start."""
+    given: Dataset
+    """The first of `runs` in those units."""
+    rest: Float[np.ndarray, " inputs"]
+    """The scaled input under which a model rests."""
+    held: Bool[np.ndarray, " rows"]
+    """The held-out rows of `validation`, with a target or not."""
+
+    def parts(self) -> list[tuple[Dataset, np.ndarray]]:
+        """Each of `runs`, with its held-out rows."""
+        edges = np.cumsum([len(run.inputs) for run in self.runs])[:-1]
+        return list(zip(self.runs, np.split(self.held_out, edges), strict=True))
+
+    def objective(self, rests: bool = True) -> Objective:
+        """What a refinement minimises, for a model that starts at rest or from its own state."""
+        objective = Objective.of(self.targets[self.training])
+        for run, held in self.parts():
+            objective = objective.with_series(run, held)
+        return objective.after_rest(self.rest) if rests else objective
+
+    def origins(self, horizon: int) -> Int[np.ndarray, " origins"]:
+        """The rows of `validation` at which forecasts start. Each stays within held-out rows."""
+        data, rows = self.validation, np.arange(len(self.held))
+        ends = np.minimum.accumulate(np.where(self.held, len(rows), rows)[::-1])[::-1]
+        room = np.minimum(rows_ahead(data, self.held), ends - rows)
+        if horizon > (most := np.sort(room)[-ORIGINS] if len(room) >= ORIGINS else 0):
+            shorter = f"lower it to {most} at most, or " if most >= 2 else ""
+            raise ValueError(
+                f"`horizon` is {horizon}, but {ORIGINS} forecasts must fit in the "
+                f"{self.held.sum()} validation rows; {shorter}give `validation` more rows."
+            )
+        return spread_origins(data, room >= horizon, horizon)
 
 
 def split_data(
@@ -50,45 +80,42 @@ def split_data(
     targets: Any,
     washout: int,
     validation: Any,
+    closed: bool,
     horizon: int | None,
 ) -> ReductionData:
-    """Check the data, and divide its rows."""
+    """Check the data, and divide its rows. Those of a `closed` loop predict the next inputs."""
     schema = schema_of(model).filled(inputs, targets)
-    read = functools.partial(_read, model, schema, washout, horizon is not None)
+    read = functools.partial(_read, model, schema, washout, closed)
     data = read(inputs, targets)
     if is_pair(validation) and (validation[1] is None) != (targets is None):
         raise ValueError(
             "`validation` must be a fraction or an (inputs, targets) pair, whose targets are "
             "None exactly when `targets` is."
         )
-    early, late, held, overlaps = data.split(validation, washout, read)
-    sampled = early.positions >= washout
-    if overlaps and min(held.sum(), sampled.sum()) < 2:
-        raise ValueError(
-            f"Of the {len(held)} rows of `inputs`, `washout` takes "
-            f"{np.sum(data.positions < washout)} and `validation` {held.sum()}; the reduction and "
-            "its validation need at least 2 rows each."
-        )
+    if validation is None:
+        early, late, held, overlaps = data, data.only(False), np.zeros_like(data.used), True
+    else:
+        stretch = 1 if horizon is None else horizon + 2 * ORIGINS
+        early, late, held, overlaps = data.split(validation, washout, read, stretch)
+    held = held & (late.positions >= washout)
+    sampled = (early.positions >= washout) & ~(held if overlaps else np.False_)
     runs = (data,) if overlaps else (data, late)
     used = np.concatenate([run.used for run in runs])
     held_out = np.pad(late.used, (len(used) - len(held), 0))
-    training, origins = used & ~held_out, None
-    for role, rows in (("training", training), ("validation", held_out)):
-        if not rows.any():
-            raise ValueError(f"The targets are NaN in every {role} row after the washout.")
-    if horizon is not None:
-        allowed = held & (late.positions >= washout)
-        _check_horizon(late, allowed, horizon)
-        ordered = fed_first(data.inputs, loop_order(model))
-        check = functools.partial(
-            check_one_step, inputs=ordered, rows=training, position=data.position
+    training = used & ~held_out
+    if not data.used.any() or not (overlaps or held_out.any()):
+        role = "validation" if data.used.any() else "training"
+        raise ValueError(f"The targets are NaN in every {role} row after the washout.")
+    if overlaps and validation is not None and min(held_out.sum(), training.sum()) < 1:
+        raise ValueError(
+            f"Of the {len(held)} rows of `inputs`, {used.sum()} have a target after the `washout`, "
+            f"and `validation` takes {held_out.sum()}; training and validation need a row each."
         )
-        check("`targets`", data.targets)
-        check("The outputs of `model`", run_outputs(model, data, cut=False)[1])
-        origins = spread_origins(late, allowed, horizon)
+    if horizon is not None:
+        check_forecasts("`targets`", data.targets, model, data, training)
+    scaling = model.scaling.apply if isinstance(model, Model) else np.asarray
 
     def scaled(part: Dataset) -> Dataset:
-        scaling = model.scaling.apply if isinstance(model, Model) else np.asarray
         return part._replace(inputs=scaling(part.inputs))
 
     return ReductionData(
@@ -98,8 +125,18 @@ def split_data(
         held_out,
         scaled(early._replace(weight=sampled)),
         late,
-        origins,
+        data,
+        scaling(resting_input(data.inputs)[None])[0].astype(np.float64),
+        held,
     )
+
+
+def check_forecasts(
+    subject: str, rows: np.ndarray, model: AbstractSystem, data: Dataset, training: np.ndarray
+) -> None:
+    """Raise unless, in the training rows, `rows` are about the next inputs of `data`."""
+    ordered = fed_first(data.inputs, loop_order(model))
+    check_one_step(subject, rows, ordered, training[: len(ordered)], data.position)
 
 
 def _read(
@@ -124,13 +161,3 @@ def _read(
     if not np.isfinite(outputs).all():
         raise ValueError("The outputs of `model` reach NaN or infinity on `inputs`.")
     return data._replace(targets=outputs)
-
-
-def _check_horizon(validation: Dataset, allowed: Bool[np.ndarray, " rows"], horizon: int) -> None:
-    room = np.sort(rows_ahead(validation, allowed))
-    if horizon > (most := room[-ORIGINS] if len(room) >= ORIGINS else 0):
-        shorter = f"lower it to {most} at most, or " if most >= 2 else ""
-        raise ValueError(
-            f"`horizon` is {horizon}, but {ORIGINS} forecasts must fit in the "
-            f"{allowed.sum()} validation rows; {shorter}give `validation` more rows."
-        )

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..families import Model
 from ._canonical import Balanced, truncate
-from ._goal import Goal, candidate_bar
+from ._goal import PERFECT, Goal, Score
+from ._log import Log, cost_of
 from ._padded import padded_states
 from ._result import Choice
 from ._search import smallest
@@ -14,7 +15,7 @@ from ._validator import Validator
 
 
 def choose_truncation(
-    balanced: Balanced, validator: Validator, goal: Goal, states: int | None
+    balanced: Balanced, validator: Validator, goal: Goal, states: int | None, log: Log
 ) -> Choice | None:
     """The truncation to `states`, or else the smallest that passes. `None` if none is smaller."""
     model = balanced.system
@@ -31,20 +32,27 @@ def choose_truncation(
             small, readout = small.reservoir, small.readout
         assert reduction._coordinates is not None
         bound = reduction.bound if validator.estimator is None else None
-        return Choice(small, readout, f"{order} states", np.nan, reduction._coordinates, bound)
+        return Choice(
+            small,
+            readout,
+            "balanced truncation",
+            f"{order} states",
+            PERFECT,
+            reduction._coordinates,
+            bound,
+        )
 
     @functools.cache
-    def error(order: int) -> float:
+    def score(order: int) -> Score:
         padded = truncation(order, states or padded_states(order, model))
-        found = validator._replace(readout=padded.readout).examine(padded.reservoir)[0].error
-        show(padded.size, found)
+        found = validator._replace(readout=padded.readout).examine(padded.reservoir)[0]
+        log.add(padded.method, order, None, cost_of(padded.reservoir, model.output_size), found)
         return found
 
     def passes(order: int) -> bool:
-        return goal.allows(error(order))
+        return goal.allows(score(order))
 
-    with candidate_bar(goal) as show:
-        order, most = states, min(balanced.order, model.state_size - 1)
-        if order is None:
-            order = 0 if balanced.order == 0 and passes(0) else smallest(passes, 8, most, 0)
-        return None if order is None else truncation(order, order)._replace(error=error(order))
+    order, most = states, min(balanced.order, model.state_size - 1)
+    if order is None:
+        order = 0 if balanced.order == 0 and passes(0) else smallest(passes, 8, most, 0)
+    return None if order is None else truncation(order, order)._replace(score=score(order))

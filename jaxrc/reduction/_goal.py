@@ -1,15 +1,12 @@
 """What a reduction must reach, in numbers and in words."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._checks import warn
 from .._padding import to_device
-from .._progress import progress
 
 
 class Score(NamedTuple):
@@ -20,9 +17,11 @@ class Score(NamedTuple):
 
     error: float
     by_stretch: Float[np.ndarray, "*stretches"]
+    by_output: Float[np.ndarray, "*outputs"]
+    """A closed loop has one valid time for all."""
 
 
-PERFECT = Score(0.0, np.zeros(()))
+PERFECT = Score(0.0, np.zeros(()), np.zeros(()))
 
 
 class Goal(NamedTuple):
@@ -37,15 +36,28 @@ class Goal(NamedTuple):
         """How much a candidate may add to the baseline's score."""
         return self.tolerance * (-self.baseline.error if self.closed else 1)
 
-    def allows(self, error: float, share: float = 1.0) -> bool:
-        """Whether `error` adds at most this share of the allowance."""
-        return error <= self.baseline.error + share * self.allowance
+    def excess(self, score: Score) -> float:
+        """The most that `score` adds to the baseline's, on any output."""
+        return float(np.max(score.by_output - self.baseline.by_output))
 
-    def describe(self, error: float) -> str:
+    def allows(self, score: Score, share: float = 1.0) -> bool:
+        """Whether `score` adds at most this share of the allowance, on every output."""
+        return self.excess(score) <= share * self.allowance
+
+    def describe(self, score: Score) -> str:
         """A score in words."""
         if self.closed:
-            return f"the valid time is {max(0, -error):.4g} steps"
-        return f"the error is {error:.3g}"
+            return f"the valid time is {max(0, -score.error):.4g} steps"
+        if score.by_output.size == 1:
+            return f"the error is {score.error:.3g}"
+        full = np.broadcast_to(self.baseline.by_output, score.by_output.shape)
+        worst = int(np.argmax(score.by_output - full))
+        own = score.by_output[worst]
+        return f"the error is {own:.3g} on output {worst}, against {full[worst]:.3g}"
+
+    def error(self, score: Score) -> float:
+        """The NRMSE, or the share of the valid time that is lost."""
+        return 1 - max(0, -score.error) / -self.baseline.error if self.closed else score.error
 
     @property
     def limit(self) -> str:
@@ -55,17 +67,20 @@ class Goal(NamedTuple):
             return (
                 f"the tolerated loss of {loss} of the original's {-self.baseline.error:.4g} steps"
             )
-        return f"the baseline {self.baseline.error:.3g} plus the tolerance {self.tolerance:.3g}"
+        value = f" {self.baseline.error:.3g}" if self.baseline.by_output.size == 1 else ""
+        return f"the baseline{value} plus the tolerance {self.tolerance:.3g}"
 
-    def measures(self, error: float, dtype: np.dtype) -> dict[str, Float[Array, ""]]:
+    def measures(self, score: Score, outputs: int, dtype: np.dtype) -> dict[str, Any]:
         """The measured fields of a `Reduction`."""
-        fields = {"error": error, "baseline": self.baseline.error}
+        fields = {"error": self.error(score), "baseline": self.error(self.baseline)}
         if self.closed:
-            kept, whole = max(0, -error), -self.baseline.error
-            fields = dict(
-                error=1 - kept / whole, baseline=0, valid_time=kept, baseline_valid_time=whole
+            fields |= dict(
+                valid_time=max(0, -score.error), baseline_valid_time=-self.baseline.error
             )
-        return {name: to_device(value, dtype) for name, value in fields.items()}
+        else:
+            both = (np.broadcast_to(own.by_output, outputs) for own in (score, self.baseline))
+            fields |= dict(zip(("errors", "baselines"), both, strict=True))
+        return {name: to_device(np.array(value), dtype) for name, value in fields.items()}
 
 
 def check_baseline(baseline: Score, horizon: int | None) -> None:
@@ -87,15 +102,3 @@ def check_baseline(baseline: Score, horizon: int | None) -> None:
             f"at the `horizon` of {horizon} steps, so a loss of valid time beyond that "
             "goes unseen. Raise `horizon` if later steps matter."
         )
-
-
-@contextlib.contextmanager
-def candidate_bar(goal: Goal) -> Iterator[Callable[[str, float], None]]:
-    """A progress bar, and the function that tells it a candidate's size and error."""
-    with progress(None, "Reducing", "candidates") as bar:
-
-        def show(size: str, error: float) -> None:
-            bar.set_postfix_str(f"{size}: {goal.describe(error)}", refresh=False)
-            bar.update()
-
-        yield show

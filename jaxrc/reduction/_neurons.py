@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..families import ESN, assemble_esn, esn_update
+from ..families import ESN, LinearCore, assemble_esn, esn_update, split_activation
 from ..linalg import Dense, as_dense
+from ..refinement import SmallNetwork, activate
 from ._basis import Basis, Frame
 from ._output_layer import OutputRegression
-from ._polish import PENALTY, Matrix, activate, polish, solve_layer
+from ._polish import PENALTY, Matrix, polish, solve_layer
 
 _FEWEST_ROWS, _MOST_ROWS = 2048, 8192
 # Multiplications per row in one polishing step of 96 neurons and 32 states. Larger layers take
@@ -28,6 +29,8 @@ _CORRECTIONS, _RUN_STEPS = 2, 40
 _NEAR, _LOST, _DIVERGED = 0.2, 2.0, 1e6
 # Per row, where the rounding of the neurons does not call for more.
 _OUTPUT_PENALTY = 1e-17
+# Per row. It keeps a linear core from cancelling against neurons that are nearly linear.
+_CORE_PENALTY = 1e-4
 
 
 class _Layer(NamedTuple):
@@ -44,12 +47,35 @@ class NetworkBuilder:
     def __init__(self, network: ESN, basis: Basis, seed: int) -> None:
         self._network, self._basis, self._seed = network, basis, seed
         self._A = np.asarray(network.A.as_matrix(), np.float64)
+        self._linear, self._activation = split_activation(network.activation)
 
     def projected(self, states: int) -> ESN:
         """The network on `states` coordinates, with all of its neurons, or none for no state."""
         frame = self._basis.frame(states)
         inner, outer, offset = layer = self._whole_layer(frame)
         return self._assemble(frame, layer if states else _Layer(inner[:, :0], outer[:0], offset))
+
+    @property
+    def has_one_activation(self) -> bool:
+        """Whether `rounds` and `with_outputs` can be used."""
+        return type(self._network.activation) is not LinearCore
+
+    def linear_core(self, states: int, hidden: int, outputs: int) -> SmallNetwork:
+        """The linear map and the original's neurons that best give the next projected state."""
+        frame, inputs = self._basis.frame(states), self._basis.inputs
+        rows = slice(None, None, -(-len(inputs) // _FEWEST_ROWS))
+        features, targets = _features(frame.before[rows], inputs[rows]), frame.after[rows]
+        inner = self._whole_layer(frame).inner[:, self._linear : None if hidden else 0]
+        values = activate(self._activation, features @ inner)[0]
+        if hidden:
+            span, importance = np.linalg.qr(features)[0], frame.values / (frame.values[0] or 1)
+            own, left = (a - span @ (span.T @ a) for a in (values, targets * importance))
+            chosen = np.resize(_select(own, left, min(hidden, inner.shape[1])), hidden)
+            inner, values = inner[:, chosen], values[:, chosen]
+        weights = solve_layer(np.hstack([features, values]), targets, _CORE_PENALTY)[0].T
+        core, outer = np.split(weights, [features.shape[1]], 1)
+        readout = np.zeros((outputs, states + 1))
+        return SmallNetwork(core, inner.T, outer, readout, np.zeros(states), self._activation)
 
     def rounds(self, states: int, neurons: int, jitter: float) -> Iterator[ESN]:
         """Networks of one size without end, each polished for longer than the last."""
@@ -115,10 +141,10 @@ class NetworkBuilder:
         """
         inputs, positions = self._basis.inputs, self._basis.positions
         activation, leak = self._network.activation, np.asarray(self._network.leak, np.float64)
-        steps = min(_RUN_STEPS, np.ptp(positions) + 1)
-        # A run stays within one series.
-        spans = positions[steps - 1 :] - positions[: len(positions) - steps + 1]
-        firsts = np.flatnonzero(spans == steps - 1)
+        # A run stays within one stretch of sampled rows.
+        stretch = np.cumsum(np.diff(positions, prepend=-2) != 1)
+        steps = min(_RUN_STEPS, np.bincount(stretch).max())
+        firsts = np.flatnonzero(stretch[steps - 1 :] == stretch[: len(stretch) - steps + 1])
         rows = np.arange(steps)[:, None] + firsts[rng.integers(len(firsts), size=count // steps)]
 
         def update(preactivation: Matrix) -> Matrix:

@@ -14,7 +14,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from ..families import Activation
-from ._polish import Matrix, activate
+from ..refinement import activate
+from ._polish import Matrix
 
 _MOST_ROWS, _MOST_CHOICES, _MOST_WEIGHTS = 3072, 1024, 1024
 _STEPS, _RETRIES = 12, 6

@@ -29,17 +29,21 @@ def pad_candidate(candidate: AbstractSystem, original: AbstractSystem) -> Abstra
         return ProjectedSystem(candidate.system, encoder, decoder, candidate.mean, x0)
     if not (isinstance(candidate, ESN) and isinstance(original, ESN)):
         return candidate
-    states = padded_states(candidate.output_size, original)
     neurons = min(padded_size(candidate.size, _FEWEST_NEURONS), original.size)
+    return resized_network(candidate, padded_states(candidate.output_size, original), neurons)
+
+
+def resized_network(network: ESN, states: int, neurons: int) -> ESN:
+    """A reduced network with further states and neurons, which have no weights."""
     return assemble_esn(
-        Dense(resized(as_dense(candidate.A), neurons, states)),
-        resized(candidate.B, neurons, candidate.input_size),
-        resized(candidate.bias, neurons),
-        candidate.leak,
-        candidate.activation,
-        resized(candidate.E, states, neurons),
-        resized(candidate.e, states),
-        resized(candidate.x0, states),
+        Dense(resized(as_dense(network.A), neurons, states)),
+        resized(network.B, neurons, network.input_size),
+        resized(network.bias, neurons),
+        network.leak,
+        network.activation,
+        resized(network.E, states, neurons),
+        resized(network.e, states),
+        resized(network.x0, states),
     )
 
 

@@ -3,15 +3,12 @@
 import re
 from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from threadpoolctl import ThreadpoolController
 
-from .._padding import pad_rows
-from .._programs import program
 from ..families import Activation
+from ..refinement import activate
 
 Matrix = Float[np.ndarray, "rows columns"]
 
@@ -19,33 +16,12 @@ Matrix = Float[np.ndarray, "rows columns"]
 PENALTY = 1e-13
 _HISTORY = 20
 _SCIPY_FOLDER = re.compile(r"scipy(\.libs|/\.dylibs)")
-_BLOCK = 2**15
 
 
-@program
-def _value_and_derivative(activation: Activation, x: Array) -> tuple[Array, Array]:
-    return jax.jvp(activation, (x,), (jnp.ones_like(x),))
-
-
-def activate(activation: Activation, preactivation: Matrix) -> tuple[Matrix, Matrix]:
-    """An elementwise activation and its derivative. `preactivation` is overwritten."""
-    if activation in (jnp.tanh, jax.nn.tanh):
-        value = np.tanh(preactivation)
-        return value, np.subtract(1, np.square(value, out=preactivation), out=preactivation)
-    # Blocks of one size share a program, whatever the numbers of rows and neurons.
-    shape, size = preactivation.shape, preactivation.size
-    blocks = pad_rows(preactivation.ravel(), max(-(-size // _BLOCK), 1) * _BLOCK).reshape(
-        -1, _BLOCK
-    )
-    parts = zip(*(_value_and_derivative(activation, block) for block in blocks), strict=True)
-    value, derivative = (np.concatenate(p, dtype=np.float64)[:size].reshape(shape) for p in parts)
-    return value, derivative
-
-
-def solve_layer(centred: Matrix, targets: Matrix) -> tuple[Matrix, float]:
+def solve_layer(centred: Matrix, targets: Matrix, per_row: float = PENALTY) -> tuple[Matrix, float]:
     """The ridge weights from centred neuron values to targets, and what their penalty comes to."""
     gram = centred.T @ centred
-    penalty = PENALTY * max(len(centred), np.trace(gram) / max(len(gram), 1))
+    penalty = per_row * max(len(centred), np.trace(gram) / max(len(gram), 1))
     gram[np.diag_indices_from(gram)] += penalty
     weights = np.linalg.solve(gram, centred.T @ targets)
     return weights, float(penalty * np.vdot(weights, weights))

@@ -1,7 +1,5 @@
 """Reduction to the smallest system that does the same job on held-out data."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,8 +15,11 @@ from ..core import (
     LinearReadout,
     as_built_in,
     as_scaling,
+    as_share,
     check_closable,
     check_solvable,
+    is_pair,
+    run_outputs,
     system_dtype,
 )
 from ..families import ESN, Model, check_working, exact_form, linear_form
@@ -28,10 +29,12 @@ from ..training import report
 from ._balance import require_room
 from ._basis import Basis
 from ._canonical import balance_fully
-from ._data import split_data
+from ._cores import CoreBuilder
+from ._data import check_forecasts, split_data
 from ._estimator import choose_estimator, settle_penalty
 from ._exact import choose_truncation
 from ._goal import PERFECT, Goal, check_baseline
+from ._log import Log, cost_of
 from ._neurons import NetworkBuilder
 from ._projection import as_part
 from ._result import Reduction, Series
@@ -55,9 +58,10 @@ def reduce(
 ) -> Reduction:
     """Shrink a model to few states and, if its reservoir is an ESN with one leak, few neurons.
 
-    Each candidate runs freely on the validation rows, and passes if its NRMSE there is at most the
-    baseline plus `tolerance`. The baseline is the original reservoir with a readout fitted on the
-    rows that the candidates get, or zero without targets. The winner's readout is then refitted
+    Each candidate runs freely on the validation rows, and passes if each output's NRMSE there is at
+    most the baseline plus `tolerance`. The baseline is the original reservoir with a readout fitted
+    on the rows that the candidates get, or zero without targets. Networks from several starts race,
+    and the best is refined on its free run. The winner starts at rest, and its readout is refitted
     on all rows of `inputs`.
 
     With a `horizon`, a forecaster is judged in closed loop instead. It passes if its mean
@@ -75,15 +79,15 @@ def reduce(
         tolerance: How much NRMSE the reduction may add, or with a `horizon` what share of the
             valid time it may lose.
         states: The size of the reduced state; `None` searches for it.
-        neurons: How many neurons a step evaluates; `None` searches for it.
+        neurons: How many neurons a step evaluates, linear ones included; `None` searches for it.
         horizon: Steps forecast from each start; about twice the valid time is enough. Input
             channels beyond the outputs are known, as in `forecast`.
         washout: Steps at the start of each series that drive the model but are not used.
-        validation: A trailing fraction of each series, or an `(inputs, targets)` pair in any of
-            those forms, which is run from the initial state and has its own washout.
+        validation: A share of the rows, in stretches spread through the data, or an
+            `(inputs, targets)` pair in any of those forms, which has its own washout.
         readout: The estimator; `None` means ridge with the penalty that `model` was fitted with,
             and without targets at most `Ridge`'s default. A readout that is not linear is kept.
-        key: Draws the probes of the outputs and the noise on the sampled states.
+        key: Draws the probes of the outputs, the noise on the sampled states and new weights.
 
     Returns:
         A `Reduction`. A search that finds nothing smaller returns the original. Given sizes are
@@ -104,6 +108,8 @@ def reduce(
     require_host("reduce", "`balanced_projection`", model, inputs, targets, validation, settings)
     as_nonnegative("tolerance", tolerance, "float32")
     tolerance, washout = float(np.asarray(tolerance)), as_size("washout", washout, 0)
+    if not is_pair(validation):
+        as_share(validation)
     if closed := horizon is not None:
         horizon = as_size("horizon", horizon, 2)
         check_closable(model, " Leave `horizon` out.")
@@ -133,7 +139,11 @@ def reduce(
     model = form if exact or network is not None else as_built_in(model)
     reservoir = reservoir_of(model)
     balanced = balance_fully(model, "model") if exact else None
-    data = split_data(model, inputs, targets, washout, validation, horizon)
+    data = split_data(model, inputs, targets, washout, validation, closed, horizon)
+    if horizon is not None:
+        data.origins(horizon)
+        outputs = run_outputs(model, data.given, cut=False)[1]
+        check_forecasts("The outputs of `model`", outputs, model, data.given, data.training)
     probe_key, noise_key, readout_key = jax.random.split(as_key(key), 3)
     room = (len(data.targets), max(model.state_size, reservoir.output_size), 8)
     if balanced is None:
@@ -153,26 +163,37 @@ def reduce(
             balanced = balance_fully(model._around(reservoir, fitted))
     goal = Goal(baseline, tolerance, closed)
 
-    if balanced and (choice := choose_truncation(balanced, validator, goal, states)):
-        values = balanced.values
-        note = None if neurons is None else "`neurons` is ignored, since this reservoir has none."
-    else:
-        require_room(*room)
-        basis = Basis(reservoir, fitted, data, network is not None, probe_key)
-        builder = network and NetworkBuilder(network, basis, int(jax.random.bits(noise_key)))
-        search = functools.partial(choose_reservoir, basis, builder, network, goal, states, neurons)
-        choice, note = search(validator)
-        missed = choice is None or not goal.allows(choice.error)
-        if missed and network is not None and not (imitating or validator.needs_lift):
-            # Reduced states have unit variance, where a penalty that a model needs may do nothing.
-            other = validator._replace(keeps_penalty=True)
-            found, remark = search(other) if choice is None else (other.again(choice), note)
-            if found is not None and goal.allows(found.error):
-                validator, choice, note = other, found, remark
-        values = basis.values
-    if note is not None:
+    with Log(goal) as log:
+        count = network.size if network else None
+        log.add(
+            "original", model.state_size, count, cost_of(reservoir, model.output_size), baseline
+        )
+        if balanced and (choice := choose_truncation(balanced, validator, goal, states, log)):
+            values = balanced.values
+            note = neurons and "`neurons` is ignored, since this reservoir has none."
+        else:
+            require_room(*room)
+            basis = Basis(reservoir, fitted, data, network is not None, probe_key)
+            seed, values = int(jax.random.bits(noise_key)), basis.values
+            builder = network and NetworkBuilder(network, basis, seed)
+            cores = builder and CoreBuilder(builder, basis, data, seed)
+            problem = basis, builder, cores, network, goal, log, states, neurons
+            choice, note = choose_reservoir(*problem, validator)
+            missed = choice is None or not goal.allows(choice.score)
+            if missed and network is not None and not (imitating or validator.needs_lift):
+                # Reduced states have unit variance, where a model's penalty may do nothing.
+                other = validator._replace(keeps_penalty=True)
+                found, remark = (
+                    (other.again(choice), note) if choice else choose_reservoir(*problem, other)
+                )
+                if found is not None and goal.allows(found.score):
+                    validator, choice, note = other, found, remark
+    if note:
         warn(note)
-    measures = goal.measures(choice.error if choice else baseline.error, system_dtype(model))
+    measures = goal.measures(
+        choice.score if choice else baseline, model.output_size, system_dtype(model)
+    )
+    measures |= {"candidates": log.table, "method": choice.method if choice else "original"}
     if choice is None:
         code = jnp.int32(Status.TOLERANCE_MISSED)
         return Reduction(original, code, values, bound=None, _coordinates=None, **measures)
@@ -181,10 +202,10 @@ def reduce(
         validator = validator.lifting(choice.coordinates)
     reduced, status = validator.finish(choice)
     report(status, estimator)
-    if not goal.allows(choice.error):
+    if not goal.allows(choice.score):
         status = Status.TOLERANCE_MISSED
         warn(
-            f"With {choice.size} {goal.describe(choice.error)}, beyond {goal.limit}. "
+            f"With {choice.size} {goal.describe(choice.score)}, beyond {goal.limit}. "
             "Raise the sizes, or leave them None to search."
         )
     code, maps = jnp.int32(status), choice.coordinates._replace(like=original.init_state())

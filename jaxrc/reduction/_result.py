@@ -10,12 +10,14 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from .._candidates import Candidates
 from .._checks import as_real
 from .._copying import Module
 from .._padding import namespace, to_device
 from .._text import outline, status_name
 from ..core import AbstractSystem, State
 from ..linalg import matmul
+from ._goal import Score
 
 Series = ArrayLike | Sequence[ArrayLike]
 """One series `(time, channels)`, a stack `(batch, time, channels)`, or a list of series."""
@@ -54,8 +56,9 @@ class Choice(NamedTuple):
     reservoir: AbstractSystem
     readout: AbstractSystem | None
     """The one that it keeps if none is fitted."""
+    method: str
     size: str
-    error: float
+    score: Score
     coordinates: Coordinates
     bound: Float[Array, ""] | None = None
 
@@ -73,6 +76,10 @@ class Reduction(Module):
         bound: For a linear system, a proved bound on the peak error of the frequency response.
         valid_time: With a `horizon`, the reduced system's mean valid time on those rows, in steps.
         baseline_valid_time: The original's.
+        errors: The NRMSE of each output, for which the tolerance holds.
+        baselines: The original's.
+        method: What gave the model, or for a refined network the start that won.
+        candidates: The best of each size that was tried, with its cost and its `error`.
     """
 
     model: AbstractSystem
@@ -85,15 +92,20 @@ class Reduction(Module):
     """`None` where `model` is the original."""
     valid_time: Float[Array, ""] | None = None
     baseline_valid_time: Float[Array, ""] | None = None
+    errors: Float[Array, " outputs"] | None = None
+    baselines: Float[Array, " outputs"] | None = None
+    method: str | None = eqx.field(static=True, default=None)
+    candidates: Candidates | None = eqx.field(static=True, default=None)
 
     def __repr__(self) -> str:
         encoder = getattr(self._coordinates, "encoder", None)
         sizes = getattr(encoder, "shape", ())
         change = "{:,} states to {:,}; ".format(*sizes) if len(sizes) == 2 else ""
-        names = "error", "baseline", "bound", "valid_time", "baseline_valid_time", "singular_values"
+        each = ("errors", "baselines") if getattr(self.errors, "size", 0) > 1 else ()
+        names = "method", "error", "baseline", *each, "bound", "valid_time", "baseline_valid_time"
         return outline(
             f"Reduction({change}status {status_name(self.status)})",
-            **{name: getattr(self, name) for name in (*names, "model")},
+            **{name: getattr(self, name) for name in (*names, "singular_values", "model")},
         )
 
     def project(self, x: State) -> State:

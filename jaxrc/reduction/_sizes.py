@@ -4,35 +4,42 @@ import math
 
 from ..families import ESN
 from ._basis import Basis
-from ._goal import Goal, candidate_bar
+from ._cores import CoreBuilder
+from ._goal import Goal
+from ._log import Log, describe_size
 from ._neurons import NetworkBuilder
 from ._result import Choice
-from ._search import Candidate, SizeSearch, describe
+from ._search import SizeSearch, Trial, smallest
 from ._validator import Validator
 
 # A task that needs more neurons than this for each state wants precision, which neurons that
 # serve the outputs give at far smaller sizes.
 _NEURONS_PER_STATE = 4
+# The most weights of a linear core in a search, and the size by which it must show promise.
+_MOST_SEARCHED, _TELLING_STATES = 1000, 8
 
 
 def choose_reservoir(
     basis: Basis,
     builder: NetworkBuilder | None,
+    cores: CoreBuilder | None,
     network: ESN | None,
     goal: Goal,
+    log: Log,
     states: int | None,
     neurons: int | None,
     validator: Validator,
 ) -> tuple[Choice | None, str | None]:
     """The winner among projections and networks, if any, and what the user must be warned of."""
-    with candidate_bar(goal) as show:
-        search = SizeSearch(validator, basis, builder, goal, show)
-        winner = _choose_size(search, len(basis.mean), basis.order, network, states, neurons)
+    # A refinement changes the coordinates, to which a lifted readout is tied.
+    search = SizeSearch(
+        validator, basis, builder, None if validator.needs_lift else cores, goal, log
+    )
+    winner = _choose_size(search, len(basis.mean), basis.order, network, states, neurons)
     if winner is None:
         best = search.closest()
-        hint = (
-            f" For the closest, of {describe(best)}, {goal.describe(best.error)}." if best else ""
-        )
+        size = best and describe_size(best.states, best.neurons)
+        hint = f" For the closest, of {size}, {goal.describe(best.score)}." if best else ""
         return None, (
             f"No smaller model stays within {goal.limit}, so the original is returned.{hint} "
             "Raise `tolerance`, or give both `states` and `neurons`."
@@ -48,9 +55,11 @@ def choose_reservoir(
             "The reduced model has fewer states but is no faster: no network of fewer neurons "
             "met the tolerance."
         )
-    coordinates = search.coordinates(winner)
-    size = describe(winner)
-    return Choice(winner.reservoir, validator.readout, size, winner.error, coordinates), note
+    reservoir, coordinates = search.started(winner)
+    size = describe_size(winner.states, winner.neurons)
+    return Choice(
+        reservoir, validator.readout, winner.method, size, winner.score, coordinates
+    ), note
 
 
 def _choose_size(
@@ -60,7 +69,7 @@ def _choose_size(
     network: ESN | None,
     states: int | None,
     neurons: int | None,
-) -> Candidate | None:
+) -> Trial | None:
     """The winner for an original of `size` states, `order` of which matter."""
     whole = network is None or neurons == network.size
     if network is None or whole or (order == 0 and states is neurons is None):
@@ -75,7 +84,7 @@ def _choose_size(
     return min(smaller, key=lambda c: (c.neurons or math.inf, c.states), default=None)
 
 
-def _choose_projection(search: SizeSearch, size: int, states: int | None) -> Candidate | None:
+def _choose_projection(search: SizeSearch, size: int, states: int | None) -> Trial | None:
     if states is not None:
         return search.projection(states)
     return search.smallest_projection(size - 1) if size else None
@@ -83,10 +92,14 @@ def _choose_projection(search: SizeSearch, size: int, states: int | None) -> Can
 
 def _choose_network(
     search: SizeSearch, network: ESN, states: int | None, neurons: int | None
-) -> Candidate | None:
+) -> Trial | None:
     size, most = network.state_size, network.size - 1
     if states is not None and neurons is not None:
-        return search.best_network(states, neurons, given=True)
+        return _given_network(search, states, neurons)
+    if (found := _smallest_core(search, size, most, states, neurons)) is not None:
+        return search.refined(found.states, found.neurons or 0, fully=True)
+    if not search.fits_one_step:
+        return None
 
     if states is not None:
         found, projection = _fewest_neurons(search, states, most, given=True), None
@@ -108,7 +121,55 @@ def _choose_network(
     return projection if projection is not None and projection.states < size else None
 
 
-def _fewest_neurons(search: SizeSearch, states: int, most: int, given: bool) -> Candidate | None:
+def _given_network(search: SizeSearch, states: int, neurons: int) -> Trial | None:
+    """One-step fits get their full effort only where they are in the running."""
+    if not search.fits_one_step:
+        return search.refined(states, neurons, fully=True)
+    first = search.network(states, neurons, 1)
+    if search.has_room_for_outputs(states) and search.lacks_precision(first):
+        first = search.with_outputs(states, neurons)
+    best = search.refined(states, neurons, fully=True) or first
+    if best.is_refined and (search.passes(best) or best.error < first.error - abs(first.error) / 2):
+        return best
+    return search.best_network(states, neurons, given=True)
+
+
+def _smallest_core(
+    search: SizeSearch, most_states: int, most_neurons: int, states: int | None, neurons: int | None
+) -> Trial | None:
+    """A passing network with a linear core: the fewest states, and then the fewest neurons."""
+    if (cores := search.cores) is None:
+        return None
+    found: list[Trial] = []
+    hopeless: list[Trial] = []
+
+    def passes(n: int, m: int) -> bool:
+        if hopeless or cores.weights(n, m) > _MOST_SEARCHED or not (trial := search.refined(n, m)):
+            return False
+        found.extend([trial] * search.passes(trial))
+        if not found and n >= _TELLING_STATES and search.is_hopeless(trial):
+            hopeless.append(trial)
+        return search.passes(trial)
+
+    def suited(n: int) -> int:
+        return neurons or min(2 * n + 4, most_neurons)
+
+    if states is None:
+        sizes = range(1, min(most_states, neurons or most_neurons) + 1)
+        most = max((n for n in sizes if cores.weights(n, suited(n)) <= _MOST_SEARCHED), default=0)
+        smallest(lambda n: passes(n, suited(n)), 4, most, 1 / 4)
+    else:
+        smallest(
+            lambda k: passes(states, states + k), states + 4, min(32, most_neurons - states), 1
+        )
+    if found and neurons is None:
+        n, hidden = found[-1].states, (found[-1].neurons or 0) - found[-1].states
+        while hidden and passes(n, n + (hidden := hidden // 2)):
+            pass
+    return found[-1] if found else None
+
+
+def _fewest_neurons(search: SizeSearch, states: int, most: int, given: bool) -> Trial | None:
     few = min(most, _NEURONS_PER_STATE * states)
     return (
         search.fewest_neurons(states, few)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -20,15 +20,17 @@ from ..core import (
     FitOptions,
     LinearReadout,
     Traits,
+    WithState,
     as_scaling,
     deviation,
     loop_order,
     rounding_gain,
     run_outputs,
 )
-from ..families import Identity, Model, Parallel
+from ..families import ESN, Identity, Model, Parallel
 from ..metrics import nrmse, valid_time
 from ..readouts import AbstractEstimator, ConstrainedLeastSquares
+from ..refinement import REST_STEPS, resting_state
 from ..training import fit_readout, regress
 from ._data import ReductionData
 from ._goal import Score
@@ -37,7 +39,7 @@ from ._result import Choice, Coordinates
 
 _FEWEST_FEATURES = 64
 _STRETCHES = 8
-_DIVERGED = Score(math.inf, np.full((), np.inf))
+_DIVERGED = Score(math.inf, np.full((), np.inf), np.full((), np.inf))
 
 Features = Float[np.ndarray, "rows features"]
 
@@ -88,20 +90,38 @@ class Validator(NamedTuple):
                 return _DIVERGED, None, status
         if self.horizon is not None:
             model = self._assemble(reservoir, readout)
-            loop = self.horizon, data.origins, loop_order(model)
+            loop = self.horizon, data.origins(self.horizon), loop_order(model)
             evaluation = Evaluation.of(data.validation, valid_time, *loop)
             steps = evaluation(model, cut=False).astype(np.float64)
-            return Score(-float(steps.mean()), -steps), readout, status
+            return Score(-float(steps.mean()), -steps, -steps.mean()), readout, status
         rows = data.held_out
         held = Dataset(features[rows], data.targets[rows], rows[rows])
         reader = _Replay.of(features) if readout is None else readout
         errors = Evaluation.of(held, _errors)(reader, cut=False)[0].astype(np.float64)
-        return Score(float(errors[0]), errors[1:]), readout, status
+        by_output, by_stretch = np.split(errors[1:], [data.targets.shape[1]])
+        return Score(float(errors[0]), by_stretch, by_output), readout, status
+
+    def at_rest(self, reservoir: Any) -> AbstractSystem:
+        """A network or a projection that starts where the resting input leaves it."""
+        padded, rest = pad_candidate(reservoir, reservoir_of(self.model)), self.data.rest
+        inputs = np.tile(rest.astype(self.data.targets.dtype), (REST_STEPS, 1))
+        shown = padded if isinstance(padded, ESN) else WithState(padded)
+        run = run_outputs(shown, Dataset(inputs), cut=False)[1]
+        start = resting_state(run[:, run.shape[1] - padded.state_size :][:, : reservoir.state_size])
+        return eqx.tree_at(lambda own: own.x0, reservoir, to_device(start.copy()))
+
+    def starts_in_range(self, reservoir: AbstractSystem, readout: AbstractSystem | None) -> bool:
+        """Whether a network's initial state reads as a possible target, where that can be told."""
+        if not isinstance(reservoir, ESN) or not isinstance(readout, LinearReadout) or self.lift:
+            return True
+        y = _apply(resize_readout(readout, reservoir.state_size), reservoir.init_state())
+        targets = self.data.targets[self.data.training]
+        return bool(((targets.min(0) <= y) & (y <= targets.max(0))).all())
 
     def again(self, choice: Choice) -> Choice:
         """A network that another validator chose, with the error of its lifted states here."""
         score = self.lifting(choice.coordinates).examine(choice.reservoir)[0]
-        return choice._replace(error=score.error)
+        return choice._replace(score=score)
 
     def finish(self, choice: Choice) -> tuple[AbstractSystem, Status]:
         """The chosen reservoir in the original's place, with its readout fitted on all rows."""
@@ -182,11 +202,14 @@ class _Replay(AbstractSystem):
 _rounding_gain = program(rounding_gain)
 
 
-def _errors(predictions: np.ndarray, targets: np.ndarray) -> Float[np.ndarray, " 1+stretches"]:
-    """The NRMSE of all rows, and then that of each stretch in the same units."""
+def _errors(
+    predictions: np.ndarray, targets: np.ndarray
+) -> Float[np.ndarray, " 1+outputs+stretches"]:
+    """The NRMSE of all rows, then that of each output, and that of each stretch."""
     squares = ((predictions.astype(np.float64) - targets) / deviation(targets)) ** 2
     stretches = np.array_split(squares, min(_STRETCHES, len(squares)))
-    return np.array([float(nrmse(predictions, targets)), *(np.sqrt(s.mean()) for s in stretches)])
+    parts = np.sqrt([*squares.mean(0), *(stretch.mean() for stretch in stretches)])
+    return np.array([float(nrmse(predictions, targets)), *parts])
 
 
 def _apply(linear: LinearReadout, rows: Array | np.ndarray) -> np.ndarray:

@@ -73,6 +73,7 @@ _BY_NAME = {
 }
 _BY_PLACE = {
     "reservoir_kernel": {"a": "series", "b": "series"},
+    "estimate_state": {"outputs": "targets"},
     "spectral_radius": {"system": "system"},
     "Ensemble": {"members": "system"},
     "RandomFeatures.from_weights": {"weights": "weights"},
@@ -187,6 +188,9 @@ def calls(dtype="float64"):
     add("metrics.valid_time", predictions=U, targets=Y, threshold=1.9)
 
     add("reduce", model=model, **data, states=2, neurons=SIZE, tolerance=10)
+    add("refine", model=as_model(network(gain=0.5)), **data, steps=1, validation=None)
+    add("estimate_state", model=model, inputs=U, outputs=Y)
+    add("linearize", model=model)
     add("balanced_projection", model=model, inputs=U, states=2)
     add("canonicalize gramians gramian_factors hankel_singular_values is_canonical", system=linear)
     add("h2_norm peak_norm l1_norm washout_length spectral_radius", system=linear)

@@ -12,10 +12,10 @@ import pytest
 
 import jaxrc
 
-MODULES = ["", "barron", "datasets", "losses", "metrics", "operators", "weights"]
+MODULES = ["", "auto", "barron", "datasets", "losses", "metrics", "operators", "weights"]
 # Only the package itself uses these. What they offer a user is exported from `jaxrc`.
 LAYERS = {"analysis", "cli", "core", "families", "kernels", "linalg", "readouts", "reduction"}
-LAYERS |= {"search", "storage", "sweeps", "systems", "training"}
+LAYERS |= {"refinement", "search", "storage", "sweeps", "systems", "training"}
 PUBLIC = sorted(
     {m.name for m in pkgutil.iter_modules(jaxrc.__path__) if not m.name.startswith("_")} - LAYERS
 )

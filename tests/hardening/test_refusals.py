@@ -33,9 +33,10 @@ FREE = """ESN:degree LinearSystem.random:degree weights.random:degree weights.sp
     weights.banded:reach ModelSpace:components Ridge:rank RidgeCV:folds OptaxReadout:steps
     OptaxReadout:batch_size Identity:input_size Squares:input_size VolterraKernel:input_size
     operators.FixedDegree:columns operators.Shift:stride intrinsic_plasticity:epochs
-    sweep:batch_size train:steps train:window train:horizon tune:budget"""
+    sweep:batch_size refine:steps train:steps train:window train:horizon tune:budget"""
 # Sizes that the other arguments rule out before memory does.
 BOUNDED = """Feedback:channels Parallel:overlap balanced_projection:states balanced_truncation:order
+    refine:horizon
     conditional_lyapunov_spectrum:count lyapunov_spectrum:count datasets.narma:order realize:order
     reduce:states reduce:neurons reduce:horizon sweep:horizon tune:horizon train:batch_size
     train:patience weights.block_diagonal:block_size weights.cycle_with_jumps:jump

@@ -3,6 +3,7 @@
 import numpy as np
 
 import jaxrc
+from jaxrc._candidates import Candidate, Candidates
 from jaxrc.reduction._result import Coordinates
 from jaxrc.search._grid import Grid
 from jaxrc.search._scores import Scores
@@ -34,3 +35,11 @@ def legend(ax):
 
 def assert_points(line, x, y):
     np.testing.assert_allclose(np.array(line.get_data(), float), [x, y], rtol=1e-10, atol=1e-14)
+
+
+def searched():
+    """What a search gives, with a candidate that is beaten and one that failed."""
+    rows = [(1, 5, 0.5), (2, 20, 0.1), (3, 30, 0.2), (4, 70, np.inf), (9, 99, 0.09)]
+    model = jaxrc.LinearSystem(np.eye(2) / 2, np.ones((2, 1)), np.ones((1, 2)))
+    table = Candidates(Candidate("linear", n, None, cost, error) for n, cost, error in rows)
+    return jaxrc.auto.Selection(model, 0.1, 0.5, {}, table)

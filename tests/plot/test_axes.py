@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from jaxrc import plot
-from tests.plot.drawn import NAMES, legend, scores
+from tests.plot.drawn import NAMES, legend, scores, searched
 
 ARGUMENTS = {
     "eigenvalues": np.eye(2),
+    "error_against_cost": searched(),
     "error_against_size": {2: 0.5, 4: 0.01},
     "forecast": np.ones((5, 2)),
     "forgetting_curve": [1.0, 0.1],

@@ -7,7 +7,7 @@ import pytest
 import jaxrc
 from jaxrc import plot
 from tests.oracles import memory_task
-from tests.plot.drawn import assert_points, labelled, legend, reduction, scores
+from tests.plot.drawn import assert_points, labelled, legend, reduction, scores, searched
 
 
 def test_the_cut_follows_the_values_that_a_reduction_keeps(ax):
@@ -120,3 +120,12 @@ def test_a_real_sweep(ax):
     orders = result.reduce([2, 4])
     plot.error_against_size(orders, ax=ax)
     assert_points(labelled(ax, "spectral_radius=0.8"), [2, 4], orders.scores[1].mean(0))
+
+
+def test_the_line_of_a_search_joins_the_candidates_that_no_cheaper_one_beats(ax):
+    front, every, chosen, baseline = plot.error_against_cost(searched(), ax=ax).lines
+    assert front.get_xydata().tolist() == [[5, 0.5], [20, 0.1], [99, 0.09]]
+    assert len(every.get_xdata()) == 4 and chosen.get_xydata().tolist() == [[20, 0.1]]
+    assert (chosen.get_label(), baseline.get_ydata()[0]) == ("chosen: 2 states", 0.5)
+    with pytest.raises(ValueError, match="lists no candidates"):
+        plot.error_against_cost({8: 0.1}, ax=ax)

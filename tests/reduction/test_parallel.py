@@ -4,6 +4,7 @@ import pytest
 
 import jaxrc
 from tests.oracles import ridge
+from tests.reduction.held import held_rows
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -18,10 +19,11 @@ def test_the_baseline_of_a_parallel_model_is_not_a_training_error(shared):
     def by_groups(reservoir, rows):
         x, y = np.split(np.asarray(reservoir(inputs)), 2, 1), np.split(targets, 2, 1)
         sets = [[0, 1]] * 2 if shared else [[0], [1]]
-        fits = [ridge(*(np.vstack([a[i][:rows] for i in s]) for a in (x, y)), 0.1) for s in sets]
+        fits = [ridge(*(np.vstack([a[i][rows] for i in s]) for a in (x, y)), 0.1) for s in sets]
         return np.hstack([own @ weights + b for own, (weights, b) in zip(x, fits, strict=True)])
 
-    expected = jaxrc.metrics.nrmse(by_groups(reservoir, 48)[48:], targets[48:])
+    held = held_rows(targets)
+    expected = jaxrc.metrics.nrmse(by_groups(reservoir, ~held)[held], targets[held])
     assert reduction.baseline == pytest.approx(float(expected), rel=1e-9)
     small = reduction.model
-    np.testing.assert_allclose(small(inputs), by_groups(small.reservoir, 60), atol=1e-9)
+    np.testing.assert_allclose(small(inputs), by_groups(small.reservoir, slice(None)), atol=1e-9)

@@ -4,6 +4,7 @@ import pytest
 
 import jaxrc
 from tests.oracles import ridge
+from tests.reduction.held import held_rows
 
 
 @pytest.mark.parametrize("states", [12, None])
@@ -16,9 +17,11 @@ def test_a_penalty_that_the_model_needs_still_restrains_the_reduced_one(states):
     options = dict(states=states, neurons=12, tolerance=1e-5, validation=0.5)
     reduction = jaxrc.reduce(model, inputs, targets, **options)
 
-    x = np.asarray(network(inputs))
-    matrix, intercept = ridge(x[:30], targets[:30], 100.0)
-    error = np.sqrt(np.mean((x[30:] @ matrix + intercept - targets[30:]) ** 2)) / targets[30:].std()
+    x, held = np.asarray(network(inputs)), held_rows(targets, share=0.5)
+    matrix, intercept = ridge(x[~held], targets[~held], 100.0)
+    error = (
+        np.sqrt(np.mean((x[held] @ matrix + intercept - targets[held]) ** 2)) / targets[held].std()
+    )
     assert reduction.status == jaxrc.Status.SUCCESS and reduction.error <= error + 1e-5
     if states is None:
         assert reduction.model.state_size < 12

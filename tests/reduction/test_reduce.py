@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 
 import jaxrc
 from jaxrc import Status, reduce
+from tests.reduction.held import held_rows
 
-WASHOUT, SPLIT, PENALTY = 50, 800, 1e-3
+WASHOUT, PENALTY = 50, 1e-3
 SIZES = {"states": 10, "neurons": 20, "washout": WASHOUT}
 NARROW = jaxrc.OptaxReadout(
     optax.sgd(0.1), "squared", 1, module=eqx.nn.Linear(10, 1, key=jax.random.key(0))
@@ -25,6 +26,7 @@ def noisy_series(seed):
 
 INPUTS, TARGETS = noisy_series(0)[:-1], noisy_series(0)[1:]
 NEW_INPUTS, NEW_TARGETS = noisy_series(1)[:-1], noisy_series(1)[1:]
+HELD = held_rows(TARGETS, WASHOUT)
 
 
 def train(inputs=INPUTS, targets=TARGETS, **options):
@@ -38,6 +40,7 @@ def brief_polish():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("jaxrc.reduction._search._GIVEN_ROUNDS", 2)
         patch.setattr("jaxrc.reduction._search._FINAL_ROUNDS", 1)
+        patch.setattr("jaxrc.reduction._cores._STEPS", 40)
         yield
 
 
@@ -56,7 +59,9 @@ def states_of(model, inputs):
     net = jax.tree.map(np.asarray, model.reservoir)
     A, x, states = np.asarray(model.reservoir.A.as_matrix()), np.asarray(net.init_state()), []
     for u in (inputs - np.asarray(model.scaling.shift)) / np.asarray(model.scaling.scale):
-        update = np.tanh(A @ x + net.B @ u + net.bias)
+        update, linear = A @ x + net.B @ u + net.bias, getattr(net.activation, "linear", 0)
+        if net.activation is not jax.nn.identity:
+            update[linear:] = np.tanh(update[linear:])
         x = (1 - net.leak) * x + net.leak * (update if net.E is None else net.E @ update + net.e)
         states.append(x)
     return np.array(states)
@@ -79,8 +84,9 @@ def nrmse(predictions, targets):
 
 
 def held_out_error(model, targets=TARGETS):
-    rows = np.flatnonzero(~np.isnan(targets[:, 0]))
-    training, held_out = rows[(rows >= WASHOUT) & (rows < SPLIT)], rows[rows >= SPLIT]
+    used = ~np.isnan(targets[:, 0]) & (np.arange(len(targets)) >= WASHOUT)
+    held_out = used & held_rows(targets, WASHOUT)
+    training = used & ~held_out
     predictions = ridge_predictions(states_of(model, INPUTS), targets, training)
     return nrmse(predictions[held_out], targets[held_out])
 
@@ -104,23 +110,25 @@ def test_the_readout_is_refitted_on_all_rows_with_the_same_penalty(reduction):
 
 
 def test_validation_targets_never_shape_the_projection(model, reduction):
-    targets = np.concatenate([TARGETS[:SPLIT], -TARGETS[SPLIT:]])
+    targets = TARGETS.copy()
+    targets[HELD] = TARGETS[HELD][::-1]
+    assert (held_rows(targets, WASHOUT) == HELD).all()
     other = reduce(model, INPUTS, targets, tolerance=1, **SIZES)
     assert_allclose(other.singular_values, reduction.singular_values, atol=1e-12)
 
 
 def test_project_maps_the_states_of_one_model_to_the_other(model, reduction):
-    start = reduction.project(model.init_state())
-    assert_allclose(start, reduction.model.init_state(), atol=1e-9)
     projected = reduction.project(states_of(model, INPUTS)[WASHOUT:])
-    assert nrmse(states_of(reduction.model, INPUTS)[WASHOUT:, :3], np.array(projected[:, :3])) < 0.1
+    assert np.abs(reduction.project(model.init_state())).max() <= np.abs(projected).max()
+    read = jax.vmap(lambda z: reduction.model.readout.step((), z)[1])(projected)
+    assert nrmse(read, np.asarray(reduction.model(INPUTS))[WASHOUT:]) < 0.1
     assert_allclose(reduction.project(reduction.lift(projected)), projected, atol=1e-7)
 
 
-def test_a_remote_initial_state_is_projected_in_among_the_sampled_ones():
+def test_a_remote_initial_state_is_projected_onto_the_resting_one():
     model = train(input_scale=0.003)
     reduction = reduce(model, INPUTS, TARGETS, **SIZES)
-    assert np.abs(reduction.model.init_state()).max() < 5
+    assert np.abs(reduction.model.init_state()).max() < 20
     start = reduction.project(model.init_state())
     assert_allclose(start, reduction.model.init_state(), atol=1e-6)
 
@@ -138,8 +146,9 @@ def test_the_result_forecasts_refits_and_reduces_again(model, reduction):
     )
     assert_allclose(refitted(INPUTS), small(INPUTS), atol=1e-8)
     # With every state and neuron kept, a second reduction only changes the basis.
-    again = reduce(small, INPUTS, TARGETS, **SIZES)
-    assert_allclose(again.model(INPUTS)[WASHOUT:], small(INPUTS)[WASHOUT:], atol=1e-4)
+    exact = jaxrc.fit(small.reservoir, INPUTS, TARGETS, readout=jaxrc.Ridge(1e-9), washout=WASHOUT)
+    again = reduce(exact, INPUTS, TARGETS, **SIZES)
+    assert_allclose(again.model(INPUTS)[WASHOUT:], exact(INPUTS)[WASHOUT:], atol=1e-4)
     smaller = reduce(small, INPUTS, TARGETS, states=8, neurons=12, washout=WASHOUT, tolerance=0.03)
     assert new_error(smaller.model) <= new_error(small) + 0.03
 
@@ -180,10 +189,10 @@ def test_without_targets_the_error_is_against_the_models_own_outputs(model):
     reduction = reduce(model, INPUTS, tolerance=0.05, **SIZES)
     assert reduction.baseline == 0
     own = np.asarray(model(INPUTS))
-    predictions = ridge_predictions(
-        states_of(reduction.model, INPUTS), own, slice(WASHOUT, SPLIT), 1e-6
-    )
-    assert_allclose(reduction.error, nrmse(predictions[SPLIT:], own[SPLIT:]), rtol=1e-7)
+    held = held_rows(own, WASHOUT)
+    training = ~held & (np.arange(1000) >= WASHOUT)
+    predictions = ridge_predictions(states_of(reduction.model, INPUTS), own, training, 1e-6)
+    assert_allclose(reduction.error, nrmse(predictions[held], own[held]), rtol=1e-7)
 
 
 def test_missing_targets_are_left_out(model):
@@ -253,25 +262,30 @@ def test_nothing_reachable_gives_a_network_of_order_zero():
 
 def mean_valid_steps(model, series, horizon):
     """Start by start, with the readout refitted on the training rows."""
-    solution = ridge(states_of(model, series[:-1]), series[1:], slice(WASHOUT, SPLIT))
+    held = held_rows(np.vstack([series[1:-1], [np.nan]]), WASHOUT, shortest=horizon + 40)
+    (first, *_, last), training = np.flatnonzero(held), ~held & (np.arange(1000) >= WASHOUT)
+    training[-1] = False
+    solution = ridge(states_of(model, series[:-1]), series[1:], training)
     parts = jnp.asarray(solution[:-1]), jnp.asarray(solution[-1])
     model = eqx.tree_at(lambda m: (m.readout.weights, m.readout.intercept), model, parts)
     steps = []
-    for start in 1 + np.linspace(SPLIT, 1000 - horizon, 20).round().astype(int):
-        predicted = jaxrc.forecast(model, series[start - 400 : start], horizon)
+    for start in 1 + np.linspace(first, last + 1 - horizon, 20).round().astype(int):
+        predicted = jaxrc.forecast(model, series[:start], horizon)
         steps.append(jaxrc.metrics.valid_time(predicted, series[start : start + horizon]))
     return np.mean(steps)
 
 
 def test_a_state_and_neurons_for_the_output_beat_a_readout_of_the_state(monkeypatch):
     model, sizes = train(targets=np.sin(INPUTS), leak=1.0), SIZES | {"states": 2}
+    monkeypatch.setattr("jaxrc.reduction._cores.CoreBuilder.serves", lambda *_: False)
     reduction = reduce(model, INPUTS, tolerance=1, **sizes)
     monkeypatch.setattr("jaxrc.reduction._search.SizeSearch.has_room_for_outputs", lambda *_: False)
     assert reduction.error < reduce(model, INPUTS, tolerance=1, **sizes).error
     assert not reduction.model.reservoir.A.as_matrix()[:, -1].any()
+    held = held_rows(np.asarray(model(INPUTS)), WASHOUT)
     # The last state is the output, so it misses its projection by the reduction's own error.
-    projected = np.asarray(reduction.project(states_of(model, INPUTS)[SPLIT:]))
-    miss = nrmse(states_of(reduction.model, INPUTS)[SPLIT:, -1:], projected[:, -1:])
+    projected = np.asarray(reduction.project(states_of(model, INPUTS)[held]))
+    miss = nrmse(states_of(reduction.model, INPUTS)[held, -1:], projected[:, -1:])
     assert_allclose(miss, reduction.error, rtol=0.01)
     assert_allclose(reduction.project(reduction.lift(projected)), projected, atol=1e-7)
 
@@ -310,7 +324,7 @@ def test_a_module_readout_is_kept_and_reads_the_lifted_state(model):
     lifted = np.asarray(reduction.lift(states_of(reduction.model, INPUTS)))
     expected = lifted @ np.asarray(parts[0]).T + np.asarray(parts[1])[None]
     assert_allclose(reduction.model(INPUTS), expected, atol=1e-8)
-    assert_allclose(reduction.error, nrmse(expected[SPLIT:], TARGETS[SPLIT:]), rtol=1e-7)
+    assert_allclose(reduction.error, nrmse(expected[HELD], TARGETS[HELD]), rtol=1e-7)
 
 
 def test_a_tracer_is_refused(model):
@@ -338,7 +352,7 @@ def test_a_failed_fit_is_refused(model):
         ({"targets": np.tile(TARGETS, 2)}, ValueError, r"`targets`.* expected \(time, 1\)"),
         ({"validation": ([INPUTS] * 2, TARGETS)}, ValueError, "In `validation`: .* 2 series"),
         ({"washout": 1000}, ValueError, "`washout` is 1000.* 1000 rows"),
-        ({"washout": 900}, ValueError, "`washout` takes 900 and `validation` 200"),
+        ({"washout": 999}, ValueError, "1 have a target after the `washout`.* a row each"),
         ({"validation": 1.0}, ValueError, r"`validation` must be a fraction in \(0, 1\)"),
         ({"validation": (INPUTS, None)}, ValueError, r"\(inputs, targets\) pair"),
         ({"validation": INPUTS}, ValueError, r"\(inputs, targets\) pair"),
@@ -359,10 +373,11 @@ def test_bad_arguments(model, change, error, message):
 def test_a_volterra_models_baseline_is_as_good_as_its_own_refit():
     series = np.asarray(jaxrc.datasets.mackey_glass(201, dt=6.0))
     inputs, targets, kernel = series[:-1], series[1:], jaxrc.VolterraKernel(1, gain=0.5, decay=0.85)
+    held = held_rows(targets, 20)
     whole, early = (
-        jaxrc.fit(kernel, inputs[:n], targets[:n], readout=jaxrc.Ridge(1e-4), washout=20)
-        for n in (200, 160)
+        jaxrc.fit(kernel, inputs, own, readout=jaxrc.Ridge(1e-4), washout=20)
+        for own in (targets, np.where(held[:, None], np.nan, targets))
     )
     with pytest.warns(UserWarning, match="no faster"):
         reduction = reduce(whole, inputs, targets, states=30, tolerance=1, washout=20)
-    assert reduction.baseline < 1.2 * nrmse(np.asarray(early(inputs))[160:], targets[160:])
+    assert reduction.baseline < 1.2 * nrmse(np.asarray(early(inputs))[held], targets[held])

@@ -1,0 +1,303 @@
+"""The search for a plant's model: linear orders first, and then neurons and states as they pay."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..refinement import (
+    MOST_WEIGHTS,
+    Descent,
+    Objective,
+    Role,
+    SmallNetwork,
+    race,
+    random_network,
+    with_readout,
+)
+from ._committee import with_surrogates
+from ._linear import leading, modal
+
+ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
+_HIDDEN = (0, 4, 8, 16, 24)
+# Above this many states, a modal basis saves the weights that a change of basis would repeat.
+_DENSE_STATES = 12
+# Up to this order every linear model is refined, and may become an integrator.
+_SHORT_ORDER = 4
+# The lengths of multiple shooting's windows.
+_WINDOWS = (64, 512, 4096)
+# A start whose NRMSE is below this follows the record already.
+_SHOT = 0.02
+# A larger model must lower the error by this share, or the search turns elsewhere.
+_GAIN = 0.03
+NEGLIGIBLE = 3e-4
+"""A difference in NRMSE that is not worth a larger model."""
+# With fewer rows than this for each weight, a committee of networks teaches the winner.
+_ROWS_PER_WEIGHT, _MEMBERS = 40, 8
+# In the targets' deviations.
+_RUNAWAY = 10
+# Work is counted in multiply-adds. A step on a long record uses only as many rows as this allows.
+_STEP_WORK, _ROW_WORK, _FIXED_WORK = 2e10, 2e4, 2e8
+
+
+class Fitted(NamedTuple):
+    """A network for standardised targets, with the initial states of the whole series."""
+
+    method: str
+    network: SmallNetwork
+    starts: list[np.ndarray]
+    error: float
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.network.states, self.network.hidden
+
+
+class Growth:
+    """Refines networks while a budget of candidates and of work lasts. `fitted` holds them all."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        most_states: int,
+        candidates: int,
+        work: float,
+        rng: np.random.Generator,
+        tick: Callable[[], object],
+    ) -> None:
+        self._objective, self._orders = objective, [n for n in ORDERS if n < most_states]
+        self._orders.append(most_states)
+        self._candidates, self._work, self._spent = candidates, work, 0.0
+        self._rng, self._tick = rng, tick
+        self._longest = max(own.roles.shape[1] for own in objective.windows if own.free)
+        self.fitted: list[Fitted] = []
+
+    def has_room(self, share: float = 1.0) -> bool:
+        return len(self.fitted) < share * self._candidates and self._spent < share * self._work
+
+    @property
+    def best(self) -> Fitted:
+        return min(self.fitted, key=_error)
+
+    def start(
+        self, method: str, network: SmallNetwork, starts: list[np.ndarray] | None = None
+    ) -> Fitted:
+        """A network as it is."""
+        starts = starts or self._objective.starts(network)
+        errors = _suited(self._objective, network).errors(network, starts)
+        return Fitted(method, network, starts, errors.score)
+
+    def try_orders(self, models: list[tuple[str, SmallNetwork, bool]]) -> None:
+        """Refine the best linear model of each order. Those that are flagged may be cut to it."""
+        least = min(self.start(method, network).error for method, network, _ in models)
+        for n in self._orders:
+            before = self.best.error if self.fitted else math.inf
+            short = [
+                self.start(method, own)
+                for method, own, cut in models
+                if not cut and own.states == n
+            ]
+            longer = (
+                self.start(method, leading(own, n))
+                for method, own, cut in models
+                if cut and own.states >= n
+            )
+            # A short ARX model may be unstable as it is, and the best after multiple shooting.
+            starts = [*short, *sorted(longer, key=_error)[:1]]
+            # A high order is worth its refinement only if it is about to be the best.
+            promising = [
+                own
+                for own in starts
+                if n <= _SHORT_ORDER or own.error < min(3 * least, 1.5 * before)
+            ]
+            if not self.fitted or self.has_room(0.5):
+                self.refine(promising, 20)
+            if n > 2 and self.best.error > (1 - _GAIN) * before and before < (1 + _GAIN) * least:
+                break
+
+    def grow(self) -> None:
+        """Add neurons or states to the best small network, until neither pays."""
+        current = smallest_near(self.fitted, 0.1)
+        failures = 0
+        while self.has_room() and failures < 2:
+            (n, k), found = current.size, []
+            sizes = [(n, next((more for more in _HIDDEN if more > k), k))]
+            sizes += [(more, k) for more in self._orders if more > n and k][:1]
+            for size in sizes:
+                if size != current.size and self.has_room():
+                    found += self.refine(
+                        self._grown(current, *size, 3 if size[0] <= _DENSE_STATES else 1), 60
+                    )
+            if not any(map(math.isfinite, map(_error, found))):
+                return
+            best, current = self.best, min(found, key=_error)
+            earlier = min(other.error for other in self.fitted[: -len(found)])
+            failures = 0 if best.error < (1 - _GAIN) * earlier - NEGLIGIBLE else failures + 1
+
+    def refine(self, starts: list[Fitted], steps: int) -> list[Fitted]:
+        """Race these starts of one size, and keep the winner after up to so many steps."""
+        runners = [self._runner(self._shot(start)) for start in starts]
+        runners = [runner for runner in runners if runner.size <= MOST_WEIGHTS]
+        if not runners:
+            return []
+        winner = race(runners, 5, self._tick)
+        self._spent += sum(
+            runner.steps * self._cost(runner.objective, runner.best) for runner in runners
+        )
+        cost, before = self._cost(winner.objective, winner.best), winner.steps
+        winner.advance(min(steps, max(int((self._work - self._spent) / cost), 3)), 12, self._tick)
+        self._spent += (winner.steps - before) * cost
+        found = self.start(winner.label, winner.best, winner.starts)
+        if found.network.hidden and not self._is_tame(found.network, found.starts, self._objective):
+            found = found._replace(error=math.inf)
+        self.fitted.append(found)
+        return [found]
+
+    def finish(self, fitted: Fitted, whole: Objective, inputs: np.ndarray) -> SmallNetwork:
+        """The network after further steps on `whole`, whose record has these inputs.
+
+        Where rows are few, it also learns what several networks of its size agree on.
+        """
+        descent, (n, k) = self._refit(fitted, whole), fitted.size
+        few = whole.count(Role.FITTED) * len(whole.shift) < _ROWS_PER_WEIGHT * descent.size
+        linear = [own for own in self.fitted if not own.network.hidden and own.size[0] <= n]
+        if few and k and linear and not self._is_slow(parent := min(linear, key=_error)):
+            runners = (
+                self._runner(self._grown(parent, n, k, 1)[0]).advance(40) for _ in range(_MEMBERS)
+            )
+            members = [self._refit(self.start("", own.best, own.starts), whole) for own in runners]
+            bar = 1.5 * np.median([own.score for own in members])
+            committee = [own.best for own in (descent, *members) if own.score <= bar]
+            taught = with_surrogates(whole, committee, inputs, self._rng)
+            starts = [*descent.starts, np.zeros((len(taught.windows[-1].roles), n))]
+            student = Fitted("", descent.best, starts, fitted.error)
+            descent = self._runner(student, taught).advance(40, 10, self._tick)
+        return descent.best._replace(start=np.zeros(n))
+
+    def _refit(self, fitted: Fitted, whole: Objective) -> Descent:
+        """A few steps on `whole`, or none if they end worse than the network's validation."""
+        pairs = zip(self._objective.windows, fitted.starts, strict=True)
+        known = {
+            row: z for own, zs in pairs for row, z in zip(own.firsts or (-1,), zs, strict=True)
+        }
+        starts = [np.array([known[row] for row in own.firsts or (-1,)]) for own in whole.windows]
+        start = fitted._replace(starts=starts)
+        steps = int(np.clip(0.15 * self._work / self._cost(whole, fitted.network), 3, 10))
+        descent = self._runner(start, whole).advance(steps, 5, self._tick)
+        sound = descent.score <= 2 * fitted.error + NEGLIGIBLE
+        return (
+            descent
+            if sound and self._is_tame(descent.best, descent.starts, whole)
+            else self._runner(start, whole)
+        )
+
+    def order_after(self, states: int) -> int:
+        """The next order of the search, if there is one."""
+        return next((order for order in self._orders if order > states), self._orders[-1])
+
+    @staticmethod
+    def _is_tame(network: SmallNetwork, starts: list[np.ndarray], objective: Objective) -> bool:
+        """Whether it survives other inputs. A fit can balance on the very edge of a runaway."""
+        nudged = [
+            own._replace(inputs=own.inputs + 0.2 * own.inputs[:, ::-1]) for own in objective.windows
+        ]
+        errors = objective._replace(windows=nudged).ignoring(Role.BOUNDED).errors(network, starts)
+        return bool(errors.fitted.max() < _RUNAWAY**2)
+
+    def _grown(self, fitted: Fitted, states: int, hidden: int, count: int) -> list[Fitted]:
+        """Starts of a larger size: this network with new weights, and as a third a random one."""
+        network, starts, _ = self._prepared(fitted, self._objective)
+        starts = [np.pad(z, ((0, 0), (0, states - network.states))) for z in starts]
+        grown = [network.grown(states, hidden, self._rng) for _ in range(min(count, 2))]
+        found = [Fitted(fitted.method, own, starts, fitted.error) for own in grown]
+        if count > 2:
+            fresh = random_network(
+                states, network.inputs, hidden, len(network.readout), jnp.tanh, self._rng
+            )
+            found.append(self.start("random weights", with_readout(self._objective, fresh, 1e-5)))
+        return found
+
+    def _prepared(
+        self, fitted: Fitted, objective: Objective
+    ) -> tuple[SmallNetwork, list[np.ndarray], np.ndarray]:
+        """The network in a basis that suits its steps, its starts there, and its parameters."""
+        network, n = fitted.network, fitted.network.states
+        errors = objective.errors(network, fitted.starts)
+        if not np.isfinite(errors.fitted).all():
+            return network, fitted.starts, network.learning()
+        z, learning = objective.sample(errors)[0], network.learning()
+        if n > _DENSE_STATES and (form := modal(network)) is not None:
+            basis, learning[:n, :n] = form
+            basis = basis * np.maximum((z @ np.linalg.inv(basis).T).std(0), 1e-9)
+        else:
+            variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
+            basis = directions * np.sqrt(np.maximum(variances, 1e-10 * variances.max() + 1e-18))
+        starts = [np.linalg.solve(basis, (own - z.mean(0)).T).T for own in fitted.starts]
+        return network.in_basis(basis, z.mean(0)), starts, learning
+
+    def _runner(self, start: Fitted, objective: Objective | None = None) -> Descent:
+        network, starts, learning = self._prepared(start, objective or self._objective)
+        objective = _suited(objective, network) if objective else self._affordable(network)
+        # With a stable core and bounded neurons, no bounded input can make the state run away.
+        free = self._is_slow(start) or (not network.hidden and network.states <= _SHORT_ORDER)
+        steps = max(own.roles.shape[1] for own in objective.windows if own.free)
+        most = np.inf if free else max(network.radius, 1 - 2 / steps)
+        return Descent(
+            objective, network, self._rng, start.method, learning, starts, most, network.hidden > 0
+        )
+
+    def _is_slow(self, fitted: Fitted) -> bool:
+        """Whether a mode outlasts every run, as that of an integrator does."""
+        linear = min(
+            (own for own in self.fitted if not own.network.hidden), key=_error, default=fitted
+        )
+        judged = (fitted, linear) if fitted.network.hidden else (fitted,)
+        return all(own.network.radius > 1 - 1 / self._longest for own in judged)
+
+    def _affordable(self, network: SmallNetwork) -> Objective:
+        objective = self._objective.leading(_STEP_WORK / self._cost(self._objective, network))
+        return _suited(objective, network)
+
+    def _shot(self, start: Fitted) -> Fitted:
+        """A start with a slow or unstable mode, after multiple shooting in ever longer windows."""
+        lengths = [length for length in _WINDOWS if 2 * length < self._longest]
+        if not lengths or not self._is_slow(start) or start.error < _SHOT:
+            return start
+        network, starts, learning = self._prepared(start, self._objective)
+        whole = self._affordable(network).ignoring(Role.HELD_OUT)
+        errors = whole.errors(network, starts)
+        before = whole.states_before(starts, errors)
+        for length in lengths:
+            objective, own = whole.cut(length, before)
+            descent = Descent(objective, network, self._rng, "", learning, own).advance(
+                15, 5, self._tick
+            )
+            self._spent += descent.steps * self._cost(objective, network)
+            network, before = descent.best, whole.states_before(descent.starts, descent.errors)
+        return Fitted(start.method, network, [z[:, 0] for z in before], math.nan)
+
+    @staticmethod
+    def _cost(objective: Objective, network: SmallNetwork) -> float:
+        """The work of a step."""
+        n, weights = network.states, float(network.learning().sum())
+        weights -= n * (n - 8) * (n > _DENSE_STATES)
+        rows = sum(windows.roles.size for windows in objective.windows)
+        size = n + len(network.readout)
+        return rows * (size * n * (weights + 100) + _ROW_WORK) + 3 * weights**3 + _FIXED_WORK
+
+
+def smallest_near(fitted: list[Fitted], share: float) -> Fitted:
+    """The one of fewest states, and then neurons, within this share of the least error."""
+    limit = (1 + share) * min(map(_error, fitted)) + NEGLIGIBLE
+    return min((own for own in fitted if own.error <= limit), key=lambda own: own.size)
+
+
+def _suited(objective: Objective, network: SmallNetwork) -> Objective:
+    """A linear model is not bounded at rest, since it could not be without a loss elsewhere."""
+    return objective if network.hidden else objective.ignoring(Role.BOUNDED)
+
+
+def _error(fitted: Fitted) -> float:
+    return fitted.error

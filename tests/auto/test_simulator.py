@@ -1,0 +1,100 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.signal
+
+import jaxrc
+from jaxrc.auto import simulator
+
+RANDOM = np.random.default_rng(0)
+INPUTS, FRESH = RANDOM.normal(size=(2, 1500, 1))
+
+
+def filtered(numerator, poles, u):
+    return scipy.signal.lfilter(numerator, np.poly(poles).real, u, axis=0)
+
+
+def resonance(u):
+    return 40 + filtered([0.1, 0.05], 0.98 * np.exp([0.3j, -0.3j]), u)
+
+
+def duffing(u):
+    y = np.zeros((len(u) + 2, 1))
+    for t in range(len(u)):
+        y[t + 2] = 1.3 * y[t + 1] - 0.7 * y[t] - 0.6 * np.tanh(y[t + 1]) + 0.6 * u[t]
+    return y[2:]
+
+
+def noisy(y, share=0.02):
+    return y + share * y.std() * RANDOM.normal(size=y.shape)
+
+
+def error(model, u, y, given=50):
+    state = jaxrc.estimate_state(model, u[:given], y[:given])
+    return float(jaxrc.metrics.nrmse(model.run(u[given:], state)[1], y[given:]))
+
+
+def test_a_resonance_with_offsets_from_experiments_that_start_anywhere(dtype, tmp_path):
+    parts = slice(200, 700), slice(800, 1100), slice(1200, None)
+    targets = np.where(np.arange(1500)[:, None] % 50, noisy(resonance(INPUTS)), np.nan)
+    inputs = [pd.DataFrame({"force": 100 + INPUTS[part, 0], "spare": 7.0}) for part in parts]
+    found = simulator(inputs, [targets[part] for part in parts], states=3, budget=4)
+    assert found.settings["states"] == found.settings["neurons"] == found.model.state_size == 2
+    assert 0.015 < found.error < 0.03 and found.error <= 1.25 * found.baseline
+    fresh = np.column_stack([100 + FRESH, np.full(1500, 7)])
+    assert error(found.model, fresh[300:], resonance(FRESH)[300:]) < 0.01
+    poles = np.linalg.eigvals(jaxrc.linearize(found.model, [100, 7]).A)
+    np.testing.assert_allclose(np.sort_complex(poles), 0.98 * np.exp([-0.3j, 0.3j]), atol=1e-3)
+    jaxrc.save(tmp_path / "plant.npz", found.model)
+    loaded = jaxrc.load(tmp_path / "plant.npz")
+    assert loaded.input_names == ("force", "spare") and loaded(fresh).dtype == dtype
+    np.testing.assert_array_equal(loaded(fresh), found.model(fresh))
+
+
+def test_an_integrator():
+    found = simulator(INPUTS, noisy(filtered([0.1], [1, 0.8], INPUTS), 0.005), states=2, budget=4)
+    assert error(found.model, FRESH, filtered([0.1], [1, 0.8], FRESH)) < 0.05
+
+
+def test_a_nonlinear_plant_beats_the_linear_baseline_and_starts_at_rest():
+    found = simulator(INPUTS, noisy(duffing(INPUTS)), states=2, budget=4, key=jax.random.key(1))
+    assert found.error < found.baseline / 4 and error(found.model, FRESH, duffing(FRESH)) < 0.02
+    resting = np.asarray(found.model(np.zeros(200)))
+    assert np.ptp(resting) < 1e-6 and abs(resting[0, 0]) < 0.02
+    assert len(found.candidates) <= 4 and "baseline" in repr(found)
+
+
+@pytest.mark.slow
+def test_reservoirs_are_tried_and_a_large_one_can_win(monkeypatch):
+    monkeypatch.setattr("jaxrc.auto._growth.Growth.grow", lambda _: None)
+    monkeypatch.setattr("jaxrc.auto._growth.Growth.has_room", lambda _, share=1: share < 1)
+    pair = FRESH, duffing(FRESH)
+    found = simulator(5 + INPUTS, 3 * duffing(INPUTS), validation=(5 + pair[0], 3 * pair[1]))
+    assert {"reservoir", "reservoir with feedback"} < {row.method for row in found.candidates}
+    assert found.model.state_size >= 100 and found.error < found.baseline / 2
+    assert (
+        jaxrc.metrics.nrmse(found.model(5 + FRESH[::-1])[50:], 3 * duffing(FRESH[::-1])[50:])
+        < 2 * found.error
+    )
+
+
+@pytest.mark.parametrize("targets", [np.full((200, 1), 3.0), RANDOM.normal(size=(40, 1))])
+def test_what_the_inputs_do_not_explain_gets_about_its_mean(targets):
+    model = simulator(INPUTS[: len(targets)], targets, states=2, budget=4).model
+    assert np.abs(np.asarray(model(FRESH)) - targets.mean()).mean() <= 0.5 * targets.std() + 1e-6
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"targets": INPUTS[:99]}, "1500 rows and `targets` 99"),
+        ({"targets": np.nan * INPUTS}, "Only 0 rows"),
+        ({"states": 0}, "`states` must be at least 1"),
+        ({"budget": 0}, "`budget` must be at least 1"),
+        ({"validation": (FRESH, np.nan * FRESH)}, "no row with a target"),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(ValueError, match=message):
+        simulator(**{"inputs": INPUTS, "targets": INPUTS} | change)
