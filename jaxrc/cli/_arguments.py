@@ -45,8 +45,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def _fit(command: argparse.ArgumentParser) -> None:
     """Train an echo state network, and reduce it.
 
-    Both models are tested on the last fifth of the series. Targets that are also inputs are
-    predicted for the next row, and others for the same row. Set JAX_ENABLE_X64=1 for float64.
+    Both models and a linear one are tested on the last fifth of the series. Targets that are also
+    inputs are predicted for the next row, and others for the same row. Set JAX_ENABLE_X64=1 for
+    float64.
     """
     add = command.add_argument
     add("file", nargs="?", metavar="FILE", help=f"{_FILE} (default: a generated series)")
@@ -59,6 +60,11 @@ def _fit(command: argparse.ArgumentParser) -> None:
         "(default: a tenth of the full model's, and at least 0.001)",
     )
     sizes.add_argument("--no-reduce", dest="reduce", action="store_false", help="keep it full")
+    sizes.add_argument(
+        "--simulator",
+        action="store_true",
+        help="for targets that are not inputs: choose a small linear or nonlinear model of a plant",
+    )
     add("--seed", **_SEED, help="seed of the weights and the reduction (default: 0)")
     add("--output", metavar="PATH", help="save the model")
     _data(command, "the targets", "the inputs, or else every column")
@@ -89,8 +95,8 @@ def _forecast(command: argparse.ArgumentParser) -> None:
 def _reduce(command: argparse.ArgumentParser) -> None:
     """Shrink a saved model.
 
-    Candidates are judged on the last fifth of the file: against its targets, or else against the
-    model's own outputs.
+    Candidates are judged on a fifth of the file, in stretches: against its targets, or else against
+    the model's own outputs.
     """
     add = command.add_argument
     add("file", metavar="FILE", help=_FILE)

@@ -1,23 +1,26 @@
-"""`jaxrc fit`: train a network, reduce it, and report on both models."""
+"""`jaxrc fit`: train a network, reduce it, and report on both beside a linear model."""
 
 import warnings
 from argparse import Namespace
+from typing import Any
 
 import jax
 import numpy as np
 
 from .._checks import as_dtype
 from .._text import count
+from ..auto import simulator
 from ..datasets import mackey_glass
+from ..families import DelayLine, Model
 from ..kernels import describe_path
-from ..readouts import Ridge
-from ..reduction import reduce
+from ..readouts import Ridge, RidgeCV
+from ..reduction import Reduction, reduce
 from ..search import Search
 from ..storage import save
 from ..training import fit
 from ..weights import diagonals
 from . import _figures
-from ._data import Data, for_fitting, open_table
+from ._data import Data, Series, for_fitting, open_table
 from ._models import compare, error_of, output_names, outputs_of, show_data
 from ._report import Report
 from ._table import Dialect, Table
@@ -26,6 +29,11 @@ MIN_ROWS = 50
 _HELD_OUT = 0.2
 _BUDGET = 48
 _MIN_TOLERANCE = 1e-3
+_NOISE = 0.05
+_MOST_LAGS = 64
+
+Pair = tuple[Series, Series]
+Models = dict[str, Any]
 
 
 def run_fit(options: Namespace, report: Report) -> None:
@@ -39,7 +47,11 @@ def run_fit(options: Namespace, report: Report) -> None:
     training = inputs[:split], targets[:split]
     complete = np.asarray(~np.isnan(targets).any(axis=1))
     _check_targets(table, data, complete, split)
-    weights_key, reduction_key = jax.random.split(jax.random.key(options.seed))
+    if options.simulator and data.ahead:
+        raise ValueError(
+            "--simulator gives targets from other columns alone; name --inputs and --targets that "
+            "share none."
+        )
 
     device, dtype = jax.devices()[0].device_kind, str(as_dtype(None))
     report.show("Device", f"{device}, {dtype}", device=device, dtype=dtype)
@@ -53,28 +65,8 @@ def run_fit(options: Namespace, report: Report) -> None:
         text += f"; {complete[:split].sum()} and {scored} have all their targets"
     report.show("Rows", text, test_rows=tested, scored_test_rows=scored)
 
-    report.progress(f"tuning {_BUDGET} networks of {count(options.size, 'neuron')}")
-    search = Search(*training, options.size, None, resolved=True, weights=diagonals)
-    best, washout = search.run(weights_key, _BUDGET), search.washout
-    chosen = best.settings | {"penalty": best.penalty}
-    if options.reduce:
-        usual = max(best.score / 10, _MIN_TOLERANCE)
-        chosen["tolerance"] = usual if options.tolerance is None else options.tolerance
-    text = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
-    report.show("Settings", text, settings=chosen | {"washout": washout})
-    if search.limited:
-        report.show("Precision", "float32 bounds the penalty; JAX_ENABLE_X64=1 may do better")
-    report.write(precision_limited=search.limited)
-
-    report.progress("fitting the best")
-    reservoir = search.build(key=best.key, **best.settings)
-    models = {"full": fit(reservoir, *training, readout=Ridge(best.penalty), washout=washout)}
-    reduction = None
-    if options.reduce:
-        report.progress("reducing it")
-        settings = {"tolerance": chosen["tolerance"], "washout": washout, "key": reduction_key}
-        reduction = reduce(models["full"], *training, **settings)
-        models["reduced"] = reduction.model  # pyright: ignore[reportArgumentType]
+    models, reduction = (_simulator if options.simulator else _network)(training, options, report)
+    models = {"linear": _linear(*training)} | models
     kind, last = list(models.items())[-1]
     if options.output is not None:
         named = last.with_names(data.input_names, data.target_names) if data.named else last
@@ -91,11 +83,59 @@ def run_fit(options: Namespace, report: Report) -> None:
         _figures.draw(options.plot, title, tests[kind], targets[split:], names, reduction)
 
 
+def _network(training: Pair, options: Namespace, report: Report) -> tuple[Models, Reduction | None]:
+    weights_key, reduction_key = jax.random.split(jax.random.key(options.seed))
+    report.progress(f"tuning {_BUDGET} networks of {count(options.size, 'neuron')}")
+    search = Search(*training, options.size, None, resolved=True, weights=diagonals)
+    best, washout = search.run(weights_key, _BUDGET), search.washout
+    chosen = best.settings | {"penalty": best.penalty}
+    if options.reduce:
+        usual = max(best.score / 10, _MIN_TOLERANCE)
+        chosen["tolerance"] = usual if options.tolerance is None else options.tolerance
+    text = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
+    report.show("Settings", text, settings=chosen | {"washout": washout})
+    if search.limited:
+        report.show("Precision", "float32 bounds the penalty; JAX_ENABLE_X64=1 may do better")
+    report.write(precision_limited=search.limited)
+
+    report.progress("fitting the best")
+    reservoir = search.build(key=best.key, **best.settings)
+    models: Models = {
+        "full": fit(reservoir, *training, readout=Ridge(best.penalty), washout=washout)
+    }
+    reduction = None
+    if options.reduce:
+        report.progress("reducing it")
+        settings = {"tolerance": chosen["tolerance"], "washout": washout, "key": reduction_key}
+        reduction = reduce(models["full"], *training, **settings)
+        models["reduced"] = reduction.model
+    return models, reduction
+
+
+def _simulator(training: Pair, options: Namespace, report: Report) -> tuple[Models, None]:
+    report.progress("trying linear models and networks")
+    found = simulator(*training, key=jax.random.key(options.seed))
+    text = f"{found.settings['method']}, of {count(len(found.candidates), 'candidate')}"
+    report.show("Chosen", text, settings=found.settings)
+    return {"simulator": found.model}, None
+
+
+def _linear(inputs: Series, targets: Series) -> Model:
+    """The baseline: ridge regression on past inputs, with a penalty by cross-validation."""
+    rows, channels = inputs.shape
+    lags = int(np.clip(rows // (10 * channels), 1, _MOST_LAGS))
+    with warnings.catch_warnings(action="ignore"):
+        return fit(DelayLine(channels, lags), inputs, targets, readout=RidgeCV(), washout=lags - 1)
+
+
 def _generated(options: Namespace) -> Table:
     if options.inputs or options.targets:
         raise ValueError("--inputs and --targets need a FILE, which goes before them.")
     series = np.asarray(mackey_glass(10_000, dt=6.0), np.float64)
-    return Table("Mackey-Glass, generated", None, list(series.T), Dialect())
+    series = series + _NOISE * series.std() * np.random.default_rng(0).standard_normal(series.shape)
+    return Table(
+        f"Mackey-Glass with {_NOISE:.0%} noise, generated", None, list(series.T), Dialect()
+    )
 
 
 def _check_targets(table: Table, data: Data, complete: np.ndarray, split: int) -> None:

@@ -108,12 +108,12 @@ def compare(
 ) -> None:
     """A table of the models' sizes and speeds, with the figure that `measure` names."""
     width = len(measure) + 2
-    lines = [f"\n{'Model':<8}{'States':>8}{'Neurons':>9}{measure:>{width}}{'Time per step':>15}"]
+    lines = [f"\n{'Model':<10}{'States':>6}{'Neurons':>9}{measure:>{width}}{'Time per step':>15}"]
     facts = {}
     for name, (model, error) in models.items():
         states, size, seconds = model.state_size, neurons(model), _seconds_per_step(model, inputs)
         figures = f"{float(error):>{width}.4g}{1e6 * seconds:>12.2f} us"
-        lines.append(f"{name:<8}{states:>8}{size or '-':>9}{figures}")
+        lines.append(f"{name:<10}{states:>6}{size or '-':>9}{figures}")
         facts[name] = {"states": states, "neurons": size, "seconds_per_step": seconds}
         facts[name][measure.lower().replace(" ", "_")] = float(error)
     report.write("\n".join(lines), **facts)

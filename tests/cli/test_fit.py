@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import equinox as eqx
 import numpy as np
@@ -79,6 +80,22 @@ def test_other_targets_are_predicted_for_the_same_row(series, tmp_path, capsys, 
     errors, known = (np.delete(a[320:], 30, 0) for a in (model(inputs) - targets, targets))
     error = np.sqrt(np.mean(errors**2 / known.var(axis=0)))
     assert facts["full"]["test_nrmse"] == pytest.approx(error, rel=1e-2) and error < 0.01
+
+
+def test_a_simulator_is_shown_beside_the_linear_model_and_saved(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(
+        "jaxrc.cli._fit.simulator", partial(jaxrc.auto.simulator, states=1, budget=3)
+    )
+    pump = np.random.default_rng(0).normal(size=(600, 1))
+    level = jaxrc.LinearSystem([[0.7]], [[1.0]], [[1.0]])(np.tanh(2 * pump))
+    np.save(path := str(tmp_path / "plant.npy"), np.hstack([pump, level]))
+    options = ["--simulator", "--json", "--output", saved := str(tmp_path / "model.npz")]
+    assert main(["fit", path, "--inputs", "1", "--targets", "2", *options]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    error = jaxrc.metrics.nrmse(jaxrc.load(saved)(pump)[480:], level[480:])
+    assert facts["simulator"]["test_nrmse"] == pytest.approx(error) and error < 0.05
+    assert 0.3 < facts["linear"]["test_nrmse"] < 0.6
+    assert main(["fit", path, *options]) == 1 and "--simulator gives" in capsys.readouterr().err
 
 
 def test_targets_that_end_early(series, tmp_path, capsys):
