@@ -121,3 +121,17 @@ def test_a_missing_package_is_named(part, monkeypatch):
     packages = part("packages")
     with pytest.raises(SystemExit, match=r"needs `jaxrc`.*--gather.* bring build/more along"):
         packages.require(packages.ROOT / "build/more")
+
+
+def test_a_process_that_is_alone_keeps_the_others_waiting(tmp_path, monkeypatch):
+    fcntl = pytest.importorskip("fcntl")
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    turns = importlib.import_module("_turns")
+    monkeypatch.setattr(turns, "_locks", [])
+    turns.join(tmp_path)
+    with (tmp_path / "machine.lock").open() as other:
+        with turns.alone(), pytest.raises(BlockingIOError):
+            fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    for lock in turns._locks:
+        lock.close()
