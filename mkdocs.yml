@@ -60,6 +60,7 @@ nav:
       - Choosing and tuning: tuning.md
       - Reducing a model: reduction.md
       - Saving and deploying: deploy.md
+      - From a record to a C file: simulators.md
   - Topics:
       - Systems: systems.md
       - Composition: composition.md
@@ -83,6 +84,7 @@ nav:
           - Systems: reference/systems.md
           - Fitting: reference/fitting.md
           - Reducing: reference/reducing.md
+          - Simulators: reference/simulators.md
           - Sweeps and tuning: reference/sweeps.md
           - Saving: reference/saving.md
           - Metrics and series: reference/data.md

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-SANTA_FE = Path(__file__).resolve().parents[2] / "shared/data/santafe/santafe_laser.txt"
+DATA = Path(__file__).resolve().parents[2] / "shared/data"
+SANTA_FE = DATA / "santafe/santafe_laser.txt"
 
 
 def valid_times(
@@ -27,3 +28,22 @@ def valid_times(
         predicted = jaxrc.forecast(model, inputs[start - washout : start + 1], horizon)
         times.append(jaxrc.metrics.valid_time(predicted, targets[start : start + horizon], dt=dt))
     return times
+
+
+def in_16_bits(model: Any) -> Any:
+    """`model` with each matrix rounded to 16-bit integers times one scale."""
+    import jax
+
+    def rounded(array: Any) -> Any:
+        if array.ndim < 2 or array.dtype.kind != "f":
+            return array
+        unit = np.abs(array).max() / 32767
+        return (array / unit).round() * unit
+
+    return jax.tree.map(rounded, model)
+
+
+def stays_in_range(model: Any, targets: np.ndarray) -> float:
+    """1 if 5,000 inputs of zero give no output beyond the range of `targets`, and otherwise 0."""
+    outputs = np.asarray(model(np.zeros((5000, model.input_size))))
+    return float(((targets.min(0) <= outputs) & (outputs <= targets.max(0))).all())

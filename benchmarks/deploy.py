@@ -98,8 +98,8 @@ def models(options: argparse.Namespace) -> Iterator[tuple[str, jaxrc.Model, np.n
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").splitlines()[0])
     parser.add_argument("--size", type=at_least(2), default=1000, help="neurons of the full model")
-    parser.add_argument("--states", type=at_least(1), default=32)
-    parser.add_argument("--neurons", type=at_least(1), default=96)
+    parser.add_argument("--states", type=at_least(1), default=8)
+    parser.add_argument("--neurons", type=at_least(1), default=24)
     parser.add_argument("--cc", default="cc -O2", help="the compiler, with its flags")
     parser.add_argument("--cross", help="another, whose object file is only measured")
     parser.add_argument("--patience", type=float, default=3, help="seconds for each timing")

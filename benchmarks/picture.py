@@ -16,7 +16,7 @@ import jaxrc
 from jaxrc.metrics import nrmse
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs/images/reduction.png"
-SIZE, STATES, NEURONS = 1000, 32, 96
+SIZE = 1000
 TRAIN, TEST, WASHOUT, SHOWN = 8000, 2000, 200, 80
 FULL, SMALL = "#1f77b4", "#d95f02"
 
@@ -25,23 +25,20 @@ def draw(full: jaxrc.Model, reduction: jaxrc.Reduction, u: np.ndarray, y: np.nda
     figure = Figure(figsize=(10, 3.6), dpi=130, layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[2, 3])
 
-    values = np.asarray(reduction.singular_values)[:200]
-    jaxrc.plot.singular_values(values / values[0], order=STATES, ax=left)
-    left.axvspan(0, STATES + 0.5, color=SMALL, alpha=0.15, linewidth=0)
-    left.set(xlim=(0, len(values)), ylabel="Effect on the output, relative to the first")
-    left.set_xlabel(f"Direction of the state (first {len(values)} of {SIZE:,})")
-    left.set_title("Few directions of a trained network matter")
+    jaxrc.plot.error_against_cost(reduction, ax=left)
+    left.set_title("Reduction searches for the cheapest model")
 
     outputs = [np.asarray(model(u))[TRAIN:] for model in (full, reduction.model)]
     errors = [float(nrmse(output, y[TRAIN:])) for output in outputs]
     print(f"Test NRMSE: {errors[0]:.4g} full, {errors[1]:.4g} reduced")
     right.plot(y[TRAIN:][:SHOWN], color="0.8", linewidth=5, label="truth")
     right.plot(outputs[0][:SHOWN], color=FULL, label=f"{SIZE:,} neurons: NRMSE {errors[0]:.3f}")
-    name = f"reduced to {STATES} states and {NEURONS} neurons: NRMSE {errors[1]:.3f}"
+    states, neurons = reduction.model.state_size, reduction.model.reservoir.size
+    name = f"reduced to {states} states and {neurons} neurons: NRMSE {errors[1]:.3f}"
     right.plot(outputs[1][:SHOWN], "o", color=SMALL, markersize=3, label=name)
     low, high = right.get_ylim()
     right.set(xlabel="Step of unseen data", ylabel="NARMA-10 output", xlim=(0, SHOWN - 1))
-    right.set(title="Keeping only those does the same job", ylim=(low, high + 0.35 * (high - low)))
+    right.set(title="That model does the same job", ylim=(low, high + 0.35 * (high - low)))
     right.legend(loc="upper left", frameon=False)
     for ax in (left, right):
         ax.spines[["top", "right"]].set_visible(False)
@@ -59,8 +56,7 @@ def main() -> None:
     reservoir = jaxrc.ESN(1, SIZE, input_scale=0.03, bias_scale=0.1, key=weights_key)
     data = u[:TRAIN], y[:TRAIN]
     full = jaxrc.fit(reservoir, *data, readout=jaxrc.Ridge(1e-9), washout=WASHOUT)
-    sizes = {"states": STATES, "neurons": NEURONS}
-    reduction = jaxrc.reduce(full, *data, washout=WASHOUT, key=reduction_key, **sizes)
+    reduction = jaxrc.reduce(full, *data, washout=WASHOUT, key=reduction_key)
 
     draw(full, reduction, u, y).savefig(png := io.BytesIO(), format="png")
     # A palette takes a third of the room.

@@ -72,6 +72,8 @@ class Growth:
         self._candidates, self._work, self._spent = candidates, work, 0.0
         self._rng, self._tick = rng, tick
         self._longest = max(own.roles.shape[1] for own in objective.windows if own.free)
+        self._neutral = 1 + 1 / (objective.count(Role.FITTED) + objective.count(Role.HELD_OUT))
+        """The spectral radius of an integrator: it may grow e-fold over the whole record."""
         self.fitted: list[Fitted] = []
 
     def has_room(self, share: float = 1.0) -> bool:
@@ -92,7 +94,8 @@ class Growth:
     def try_orders(self, models: list[tuple[str, SmallNetwork, bool]]) -> None:
         """Refine the best linear model of each order. Those that are flagged may be cut to it."""
         least = min(self.start(method, network).error for method, network, _ in models)
-        for n in self._orders:
+        given = {own.states for _, own, cut in models if not cut and own.states <= self._orders[-1]}
+        for n in sorted({*self._orders, *given}):
             before = self.best.error if self.fitted else math.inf
             short = [
                 self.start(method, own)
@@ -243,7 +246,8 @@ class Growth:
         # With a stable core and bounded neurons, no bounded input can make the state run away.
         free = self._is_slow(start) or (not network.hidden and network.states <= _SHORT_ORDER)
         steps = max(own.roles.shape[1] for own in objective.windows if own.free)
-        most = np.inf if free else max(network.radius, 1 - 2 / steps)
+        most = self._neutral if free else max(network.radius, 1 - 2 / min(steps, self._longest))
+        network = network.within(most)
         return Descent(
             objective, network, self._rng, start.method, learning, starts, most, network.hidden > 0
         )
@@ -271,9 +275,9 @@ class Growth:
         before = whole.states_before(starts, errors)
         for length in lengths:
             objective, own = whole.cut(length, before)
-            descent = Descent(objective, network, self._rng, "", learning, own).advance(
-                15, 5, self._tick
-            )
+            network = network.within(self._neutral)
+            descent = Descent(objective, network, self._rng, "", learning, own, self._neutral)
+            descent.advance(15, 5, self._tick)
             self._spent += descent.steps * self._cost(objective, network)
             network, before = descent.best, whole.states_before(descent.starts, descent.errors)
         return Fitted(start.method, network, [z[:, 0] for z in before], math.nan)

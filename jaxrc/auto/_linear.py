@@ -52,7 +52,9 @@ def linear_starts(data: Dataset, most: int, score: Score) -> list[tuple[str, Sma
                 response, order=min(most, len(response) * inputs // (inputs + outputs) * outputs)
             )
         starts.append(("FIR, realized", _as_network(system), True))
-    return starts
+    # Rows may be too few for any of those, but not for a refinement with weight decay.
+    slight = np.column_stack([[0.5], np.full((1, inputs), 0.1), [0]])
+    return starts or [("first order", _linear(slight, np.full((outputs, 2), 0.1)), True)]
 
 
 def modal(network: SmallNetwork) -> tuple[np.ndarray, np.ndarray] | None:

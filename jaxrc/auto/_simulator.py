@@ -87,15 +87,14 @@ def simulator(
         growth.try_orders(linear_starts(training, limits[0], lambda n: growth.start("", n).error))
         baseline = growth.best.error
         growth.grow()
-        large = _reservoirs(record, growth, keys[1:]) if len(growth.fitted) < budget else []
+        large = _reservoirs(record, growth, keys[1:]) if len(growth.fitted) + 3 <= budget else []
         close = max(_CLOSE, _LUCK / np.sum(record.held & record.data.used) ** 0.5)
         rows = [*map(_row, growth.fitted), *(row for row, _ in large)]
         allowed = [pair for pair in large if most is None or (pair[0].states or 0) <= most]
-        least = min([growth.best.error, *(row.error for row, _ in allowed)])
-        if growth.best.error <= (1 + close) * least + NEGLIGIBLE:
-            chosen = smallest_near(
-                growth.fitted, (1 + close) * least / (growth.best.error or 1) - 1
-            )
+        # A reservoir is far larger, and the best of hundreds on those rows, so it must win clearly.
+        least = min((row.error for row, _ in allowed), default=np.inf)
+        if growth.best.error <= (1 + close) ** 3 * least + NEGLIGIBLE:
+            chosen = smallest_near(growth.fitted, close)
             row, network = _row(chosen), growth.finish(chosen, record.whole(), record.data.inputs)
             network = at_rest(network, record.rest).rescaled(*record.units)
             parts = network.as_esn(record.dtype), network.as_readout(0, record.dtype)

@@ -1,5 +1,6 @@
 """`jaxrc fit`: train a network, reduce it, and report on both beside a linear model."""
 
+import contextlib
 import warnings
 from argparse import Namespace
 from typing import Any
@@ -66,7 +67,8 @@ def run_fit(options: Namespace, report: Report) -> None:
     report.show("Rows", text, test_rows=tested, scored_test_rows=scored)
 
     models, reduction = (_simulator if options.simulator else _network)(training, options, report)
-    models = {"linear": _linear(*training)} | models
+    with contextlib.suppress(ValueError):  # Targets may be too few to cross-validate.
+        models = {"linear": _linear(*training)} | models
     kind, last = list(models.items())[-1]
     if options.output is not None:
         named = last.with_names(data.input_names, data.target_names) if data.named else last

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..families import ESN, LinearCore, assemble_esn, esn_update, split_activation
+from ..families import ESN, Activation, assemble_esn, esn_update, split_activation
 from ..linalg import Dense, as_dense
 from ..refinement import SmallNetwork, activate
 from ._basis import Basis, Frame
@@ -53,12 +53,9 @@ class NetworkBuilder:
         """The network on `states` coordinates, with all of its neurons, or none for no state."""
         frame = self._basis.frame(states)
         inner, outer, offset = layer = self._whole_layer(frame)
-        return self._assemble(frame, layer if states else _Layer(inner[:, :0], outer[:0], offset))
-
-    @property
-    def has_one_activation(self) -> bool:
-        """Whether `rounds` and `with_outputs` can be used."""
-        return type(self._network.activation) is not LinearCore
+        if not states:
+            return self._assemble(frame, _Layer(inner[:, :0], outer[:0], offset))
+        return self._assemble(frame, layer, self._network.activation)
 
     def linear_core(self, states: int, hidden: int, outputs: int) -> SmallNetwork:
         """The linear map and the original's neurons that best give the next projected state."""
@@ -105,7 +102,7 @@ class NetworkBuilder:
         leak, features = float(network.leak), _features(run, basis.inputs)
         penalty = max(8 * float(np.finfo(basis.dtype).eps) ** 2, _OUTPUT_PENALTY)
         updates, starts = _updates(before, after, leak), np.diff(basis.positions, prepend=-2) != 1
-        regression = OutputRegression(network.activation, leak, features, updates, penalty, starts)
+        regression = OutputRegression(self._activation, leak, features, updates, penalty, starts)
         if extra:
             order = [*range(features.shape[1] - 1, kept - 1, -1), *range(kept)]
             free = regression.choose(core.inner, whole.inner, extra)
@@ -113,12 +110,14 @@ class NetworkBuilder:
         return join(free, *regression.solve(np.hstack([core.inner, free])))
 
     def _layers(self, frame: Frame, neurons: int, jitter: float) -> Iterator[_Layer]:
-        activation, whole = self._network.activation, self._whole_layer(frame)
+        activation, whole = self._activation, self._whole_layer(frame)
         # An error in a coordinate of unit variance reaches the outputs times its singular value.
         importance = frame.values / (frame.values[0] or 1)
         features, values, targets = self._samples(frame, whole, jitter)
         weighted = targets * importance
-        inner = whole.inner[:, _select(values, weighted, neurons)]
+        chosen = np.array(_select(values, weighted, neurons))
+        # A neuron that is driven gently stands in for a linear one.
+        inner = whole.inner[:, chosen] * np.where(chosen < self._linear, 0.2, 1)
         del values
         share = min(1, _STEP_COST / (neurons * (neurons + 3 * len(importance))))
         rng = np.random.default_rng(self._seed)
@@ -140,7 +139,7 @@ class NetworkBuilder:
         amplifies, and the whole layer's update there leads back to the sampled states.
         """
         inputs, positions = self._basis.inputs, self._basis.positions
-        activation, leak = self._network.activation, np.asarray(self._network.leak, np.float64)
+        activation, leak = self._activation, np.asarray(self._network.leak, np.float64)
         # A run stays within one stretch of sampled rows.
         stretch = np.cumsum(np.diff(positions, prepend=-2) != 1)
         steps = min(_RUN_STEPS, np.bincount(stretch).max())
@@ -160,13 +159,20 @@ class NetworkBuilder:
         distance = np.sqrt(np.mean((states - sampled) ** 2, axis=1))
         near = distance < _LOST
         visited = _features(np.where(near[:, None], states, sampled), inputs[rows])
-        change = activate(activation, visited @ whole.inner)[0]
-        change -= activate(activation, _features(sampled, inputs[rows]) @ whole.inner)[0]
+        change = self._original(visited @ whole.inner)
+        change -= self._original(_features(sampled, inputs[rows]) @ whole.inner)
         return (
             activate(activation, visited @ layer.inner)[0],
             _updates(sampled, frame.after[rows], float(leak)) + change @ whole.outer,
             np.where(near, _NEAR / np.maximum(distance, _NEAR), 0),
         )
+
+    def _original(self, preactivation: Matrix) -> Matrix:
+        """The values of the original's neurons, of which the first may be linear."""
+        linear = preactivation[:, : self._linear].copy()
+        values = activate(self._activation, preactivation)[0]
+        values[:, : self._linear] = linear
+        return values
 
     def _whole_layer(self, frame: Frame) -> _Layer:
         network, mean = self._network, self._basis.mean
@@ -186,20 +192,19 @@ class NetworkBuilder:
         rng, inputs = np.random.default_rng(self._seed), self._basis.inputs
         count = min(max(len(inputs), _FEWEST_ROWS), _MOST_ROWS)
         rows = np.resize(rng.permutation(len(inputs)), count)
-        leak, activation = float(self._network.leak), self._network.activation
-        targets = _updates(frame.before[rows], frame.after[rows], leak)
+        targets = _updates(frame.before[rows], frame.after[rows], float(self._network.leak))
         features = _features(frame.before[rows], inputs[rows])
-        values = activate(activation, features @ whole.inner)[0]
+        values = self._original(features @ whole.inner)
         live = np.count_nonzero(frame.values)
         if jitter and live:
             scale = jitter * frame.values[live - 1] / frame.values[:live]
             features[:, :live] += scale * rng.standard_normal((count, live))
             targets -= values @ whole.outer
-            values = activate(activation, features @ whole.inner)[0]
+            values = self._original(features @ whole.inner)
             targets += values @ whole.outer
         return features, values, targets
 
-    def _assemble(self, frame: Frame, layer: _Layer) -> ESN:
+    def _assemble(self, frame: Frame, layer: _Layer, activation: Activation | None = None) -> ESN:
         states, inner = len(frame.start), layer.inner.T
         A, B, bias, E, e, x0 = self._basis.on_device(
             inner[:, :states],
@@ -209,8 +214,8 @@ class NetworkBuilder:
             layer.offset,
             frame.start,
         )
-        network = self._network
-        return assemble_esn(Dense(A), B, bias, network.leak, network.activation, E, e, x0)
+        activation = activation or self._activation
+        return assemble_esn(Dense(A), B, bias, self._network.leak, activation, E, e, x0)
 
 
 def _features(states: Matrix, inputs: Matrix) -> Matrix:

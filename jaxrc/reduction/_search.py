@@ -68,7 +68,7 @@ class SizeSearch:
         log: Log,
     ) -> None:
         self._validator, self._basis, self._builder, self._log = validator, basis, builder, log
-        self.cores, self.fits_one_step = cores, builder is not None and builder.has_one_activation
+        self.cores = cores
         self._goal, self._fitted, self._tried_with_outputs = goal, set(), set()
         self._best: dict[tuple[int, int | None], Trial] = {}
 

@@ -98,8 +98,6 @@ def _choose_network(
         return _given_network(search, states, neurons)
     if (found := _smallest_core(search, size, most, states, neurons)) is not None:
         return search.refined(found.states, found.neurons or 0, fully=True)
-    if not search.fits_one_step:
-        return None
 
     if states is not None:
         found, projection = _fewest_neurons(search, states, most, given=True), None
@@ -123,8 +121,6 @@ def _choose_network(
 
 def _given_network(search: SizeSearch, states: int, neurons: int) -> Trial | None:
     """One-step fits get their full effort only where they are in the running."""
-    if not search.fits_one_step:
-        return search.refined(states, neurons, fully=True)
     first = search.network(states, neurons, 1)
     if search.has_room_for_outputs(states) and search.lacks_precision(first):
         first = search.with_outputs(states, neurons)

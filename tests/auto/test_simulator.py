@@ -85,6 +85,12 @@ def test_what_the_inputs_do_not_explain_gets_about_its_mean(targets):
     assert np.abs(np.asarray(model(FRESH)) - targets.mean()).mean() <= 0.5 * targets.std() + 1e-6
 
 
+def test_more_channels_than_a_regression_has_rows_for():
+    inputs = RANDOM.normal(size=(40, 12))
+    found = simulator(inputs, inputs[:, :1], states=1, budget=1)
+    assert jaxrc.metrics.nrmse(found.model(inputs)[1:], inputs[1:, :1]) < 0.05
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -18,6 +18,12 @@ def check_train_and_reduce(names):
     assert names["horizon"] > 1
 
 
+def check_plant_to_c(names):
+    assert names["error"] < 0.05 and names["found"].error < names["found"].baseline / 2
+    assert names["poles"][0] < names["poles"][1] < 1
+    assert "tank_step" in names["source"]
+
+
 def check_exact_reduction(names):
     assert names["order"] < 100 and names["change"] < 1e-8
     assert names["error"].max() <= names["truncated"].bound < np.abs(names["full"]).min() / 10

@@ -99,6 +99,10 @@ def test_it_starts_at_rest_and_survives_16_bits(reduced):
 def test_a_linear_core_is_reduced_again(reduced):
     again = jaxrc.reduce(reduced.model, INPUTS, states=2, neurons=3, tolerance=0.05, washout=30)
     assert again.model.reservoir.size == 3 and error(again.model) < 0.05
+    # One neuron leaves no room for a core.
+    with pytest.warns(UserWarning, match="With 2 states and 1 neurons"):
+        least = jaxrc.reduce(reduced.model, INPUTS, states=2, neurons=1, washout=30)
+    assert least.model.reservoir.size == 1 and error(least.model) < 1
 
 
 def test_a_size_too_large_to_refine_is_filled_with_a_smaller_core(monkeypatch):
