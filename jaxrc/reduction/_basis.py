@@ -181,10 +181,10 @@ class Basis:
 
     def regressed(self, network: ESN) -> Coordinates:
         """The maps that best relate the reservoir's sampled states to another network's."""
-        x = self._offsets[self._ends[0]]
-        encoder = solve_layer(x, self.run(network), _REGRESSION_PENALTY)[0]
+        # The initial state is remote from the rest, so a row of its own pairs it with the first.
+        x, z = np.vstack([self._first, self._offsets[self._ends[0]]]), self.run(network)
+        encoder = solve_layer(x, np.vstack([z[:1], z]), _REGRESSION_PENALTY)[0]
         decoder = np.linalg.lstsq(x @ encoder, x)[0].T
-        encoder += self._correction(encoder, decoder, x @ encoder)
         maps = self.on_device(encoder, decoder, self.mean)
         return Coordinates(maps[0], maps[1], maps[2], self._like)
 

@@ -237,12 +237,14 @@ class SizeSearch:
         validator = self._validator
         if self._builder is not None and validator.needs_lift:
             validator = validator.lifting(self._basis.coordinates(states, method == _WITH_OUTPUTS))
-        # Without a washout, a projection is scored on the original's way from its initial state.
-        rests = method != _PROJECTION or not validator.data.sampled.used[0]
+        # A projection keeps an initial state that is scored, for want of a washout, or was chosen.
+        chosen = isinstance(original := self._basis.reservoir, ESN) and original.x0 is not None
+        rests = method != _PROJECTION or not (validator.data.sampled.used[0] or chosen)
         moving, reservoir = reservoir, validator.at_rest(reservoir) if rests else reservoir
         score, readout, _ = validator.examine(reservoir)
         safe = validator.starts_in_range(reservoir, readout)
-        if rests and method in _ON_SAMPLES and not self._goal.allows(score, 0):
+        doubted = not self._goal.allows(score, float(method == _PROJECTION))
+        if rests and method in _ON_SAMPLES and doubted:
             # What was fitted on the sampled states alone may not find its way there from rest.
             other = validator.examine(moving)[0]
             if other.error < score.error - abs(other.error) / 10:

@@ -125,12 +125,10 @@ def test_project_maps_the_states_of_one_model_to_the_other(model, reduction):
     assert_allclose(reduction.project(reduction.lift(projected)), projected, atol=1e-7)
 
 
-def test_a_remote_initial_state_is_projected_onto_the_resting_one():
+def test_a_remote_initial_state_is_projected_in_among_the_sampled_ones():
     model = train(input_scale=0.003)
     reduction = reduce(model, INPUTS, TARGETS, **SIZES)
-    assert np.abs(reduction.model.init_state()).max() < 20
-    start = reduction.project(model.init_state())
-    assert_allclose(start, reduction.model.init_state(), atol=1e-6)
+    assert np.abs(reduction.project(model.init_state())).max() < 5
 
 
 def test_the_result_forecasts_refits_and_reduces_again(model, reduction):
