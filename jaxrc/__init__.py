@@ -38,6 +38,7 @@ from .analysis import (
     unobservable_subspace,
     washout_length,
 )
+from .auto._forecasting import backtest
 from .core import AbstractSystem
 from .families import (
     ES2N,
@@ -132,6 +133,7 @@ __all__ = [
     "Sweep",
     "VolterraKernel",
     "auto",
+    "backtest",
     "balanced_projection",
     "balanced_truncation",
     "barron",

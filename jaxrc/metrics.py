@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from ._checks import (
     as_scalar,
+    as_size,
     check_values,
     is_traced,
     shape_series,
@@ -27,7 +28,7 @@ from ._frames import conform, names_of
 from ._padding import stop_gradient, to_device
 from ._programs import program
 
-__all__ = ["mse", "nmse", "nrmse", "rmse", "valid_time"]
+__all__ = ["mase", "mse", "nmse", "nrmse", "rmse", "smape", "valid_time"]
 
 _Series = Float[Any, "time channels"]
 
@@ -59,6 +60,43 @@ def nrmse(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
         0.25
     """
     return _error(*_as_pair(predictions, targets), normalize=True, root=True)
+
+
+def mase(
+    predictions: ArrayLike, targets: ArrayLike, history: ArrayLike, *, period: int = 1
+) -> Float[Array, ""]:
+    """Mean absolute error, over that of the seasonal naive forecast within `history`.
+
+    The divisor is each channel's mean absolute change over `period` rows, leaving out NaN. Where
+    that is zero, any error is infinite. From Hyndman and Koehler, *Another look at measures of
+    forecast accuracy*.
+
+    Examples:
+        >>> float(mase([5.0, 5.0], [6.0, 7.0], history=[1.0, 3.0, 5.0]))
+        0.75
+    """
+    predicted, wanted = _as_pair(predictions, targets)
+    past = shape_series("history", _matched(history, predictions), wanted.shape[1])
+    check_values("history", past, wanted.dtype, missing=True)
+    if len(past) <= (period := as_size("period", period)):
+        raise ValueError(f"`history` has {len(past)} rows, expected more than `period`, {period}.")
+    past = past.astype(wanted.dtype if is_traced(past) else np.float64)
+    changes = past[period:] - past[:-period]
+    if not is_traced(changes) and np.isnan(changes).all(axis=0).any():
+        raise ValueError(f"A channel of `history` has no two values that are {period} rows apart.")
+    return _mase(predicted, wanted, changes)
+
+
+def smape(predictions: ArrayLike, targets: ArrayLike) -> Float[Array, ""]:
+    """Symmetric mean absolute percentage error, from 0 to 200, as in the M4 competition.
+
+    It is the mean of `200 |prediction - target| / (|prediction| + |target|)`, with 0 for 0 / 0.
+
+    Examples:
+        >>> float(smape([3.0, 0.0], [1.0, 0.0]))
+        50.0
+    """
+    return _smape(*_as_pair(predictions, targets))
 
 
 def valid_time(
@@ -166,6 +204,25 @@ def _error(xp: Any, predictions: _Series, targets: _Series, normalize: bool, roo
     score = largest * xp.sqrt(xp.where(largest > 0, mean, 1)) if root else unit * (unit * mean)
     score = xp.where(diverged.any() | xp.isinf(largest), np.inf, score)
     return xp.where(meaningless, np.nan, score)
+
+
+@_on_host_unless_traced
+def _mase(xp: Any, predictions: _Series, targets: _Series, changes: _Series) -> Any:
+    errors, counted, diverged, meaningless = _compare(xp, predictions, targets, normalize=False)
+    sizes, met = xp.mean(xp.abs(errors), axis=0, where=counted[:, None]), ~xp.isnan(changes)
+    unit = xp.mean(xp.abs(xp.where(met, changes, 0)), axis=0, where=met)
+    score = xp.mean(sizes / xp.where(unit == 0, 1, unit))
+    score = xp.where(diverged.any() | ((unit == 0) & (sizes > 0)).any(), np.inf, score)
+    return xp.where(meaningless, np.nan, score)
+
+
+@_on_host_unless_traced
+def _smape(xp: Any, predictions: _Series, targets: _Series) -> Any:
+    errors, counted, diverged, meaningless = _compare(xp, predictions, targets, normalize=False)
+    wanted = xp.where(counted[:, None], targets, 0)
+    sizes = xp.abs(wanted + errors) / 2 + xp.abs(wanted) / 2
+    score = 100 * xp.mean(xp.abs(errors) / xp.where(sizes > 0, sizes, 1), where=counted[:, None])
+    return xp.where(meaningless, np.nan, xp.where(diverged.any(), np.inf, score))
 
 
 @_on_host_unless_traced

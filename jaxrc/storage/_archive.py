@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._atomic import atomic_write
+from ..auto import Forecaster
 from ..core import AbstractSystem
 from ..training import Classifier
 from ._description import describe, oldest_version, rebuild
@@ -22,13 +23,13 @@ _ZIP_SIGNATURE = b"PK"
 _LONGEST_REASON = 600
 
 
-def save(path: str | os.PathLike[str], system: AbstractSystem | Classifier) -> None:
-    """Write a system, a classifier or a stack made by `vmap` to one `.npz` file at exactly `path`.
+def save(path: str | os.PathLike[str], system: AbstractSystem | Classifier | Forecaster) -> None:
+    """Write a system, a stack of them, a classifier or a forecaster to one `.npz` file at `path`.
 
     A class or function that `register` does not know is refused before anything is written. An
     earlier file at `path` stays whole until the new one is complete.
     """
-    if not isinstance(system, AbstractSystem | Classifier):
+    if not isinstance(system, AbstractSystem | Classifier | Forecaster):
         hint = "; pass its `.model`" if hasattr(system, "model") else "; call save(path, system)"
         raise TypeError(f"`system` must be a system, but is a {type(system).__name__}{hint}.")
     if isinstance(system, Classifier):
@@ -48,7 +49,7 @@ def save(path: str | os.PathLike[str], system: AbstractSystem | Classifier) -> N
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The system or classifier that `save` wrote to `path`, in the precision that it was saved in.
+    """The model that `save` wrote to `path`, in the precision that it was saved in.
 
     Nothing in the file is executed. A `ValueError` says whether a file is damaged, foreign or
     newer, or needs `register` or `jax_enable_x64` first. Declared sizes are checked before anything

@@ -7,6 +7,7 @@ as long as the `save` and `load` of its layout convert.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from ..auto._forecasting import Direct, Forecaster, Loop
 from ..barron import Functional
 from ..core import LinearReadout, ModuleReadout, Scaling
 from ..families import (
@@ -63,6 +64,8 @@ class SavedClass(NamedTuple):
         return self.load(saved | {name: None for name in self.added if name not in saved})
 
 
+_FORECASTER_PUBLIC = "horizon period method names known_names"
+
 LAYOUTS = {
     "jaxrc.Banded": SavedClass(Banded, "diagonals"),
     "jaxrc.BlockDiagonal": SavedClass(BlockDiagonal, "blocks"),
@@ -106,6 +109,18 @@ LAYOUTS = {
     "jaxrc.ES2N": SavedClass(ES2N, "network rotation proximity"),
     "jaxrc.DiagonalReservoir": SavedClass(DiagonalReservoir, "real imag B"),
     "jaxrc.ContinuousESN": SavedClass(ContinuousESN, "network time_constant tolerance"),
+    "jaxrc.auto.Forecaster": SavedClass(
+        Forecaster,
+        f"{_FORECASTER_PUBLIC} step members known_moments lowest spread quantiles freedom",
+        save=lambda fields: {name.lstrip("_"): x for name, x in fields.items()},
+        load=lambda fields: {
+            "_" * (name not in _FORECASTER_PUBLIC.split()) + name: x for name, x in fields.items()
+        },
+    ),
+    "jaxrc.auto.Direct": SavedClass(
+        Direct, "base fill lags known_lags joint floor scale reservoir weights"
+    ),
+    "jaxrc.auto.Loop": SavedClass(Loop, "model shift scale low high"),
     "jaxrc.barron.Functional": SavedClass(
         Functional, "weights past fade current bias decay spread"
     ),

@@ -7,11 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from ..auto import Forecaster
 from ..core import AbstractSystem, scan, system_dtype
 from ..families import Model
 from ..linalg import FixedDegree
 from ..training import Classifier
 from ._description import depth, parts
+from ._forecasters import check_forecaster
 from ._stand_ins import with_stand_ins
 from ._static import check_names, check_static
 
@@ -20,6 +22,8 @@ _SHALLOW = 32
 
 def check_sound(system: Any) -> None:
     """Raise `ValueError` unless `system`, or each member of a stack, can safely take a step."""
+    if isinstance(system, Forecaster):
+        return check_forecaster(system, check_sound)
     if not isinstance(system, AbstractSystem | Classifier):
         raise ValueError(f"it holds a {type(system).__name__}, not a system")
     inside_out = list(parts(system))[::-1]

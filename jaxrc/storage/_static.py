@@ -26,21 +26,26 @@ def check_static(part: Any) -> None:
     for field in dataclasses.fields(part):
         if field.metadata.get("static") and field.name in _FIELDS:
             valid, expected = _FIELDS[field.name]
-            _require(valid(getattr(part, field.name)), part, field.name, expected)
+            require(valid(getattr(part, field.name)), part, field.name, expected)
     if type(part) in _CLASSES:
         _CLASSES[type(part)](part)
 
 
 def check_names(model: Model) -> None:
     """Raise unless the names fit the channels of a model that can take a step."""
-    sizes = {"input_names": model.scaling.input_size, "output_names": model.output_size}
+    require_names(model, input_names=model.scaling.input_size, output_names=model.output_size)
+
+
+def require_names(model: Any, **sizes: int) -> None:
+    """Raise unless each of these fields is `None`, or so many names."""
     for field, size in sizes.items():
         if (names := getattr(model, field)) is not None:
             valid = _is_set(names, lambda name: isinstance(name, str)) and len(names) == size
-            _require(valid, model, field, f"a tuple of {size} different strings")
+            require(valid, model, field, f"a tuple of {size} different strings")
 
 
-def _require(valid: bool, part: Any, field: str, expected: str) -> None:
+def require(valid: bool, part: Any, field: str, expected: str) -> None:
+    """Raise, with what the field holds, unless it is `valid`."""
     if not valid:
         raise ValueError(
             f"its {type(part).__name__}'s `{field}` must be {expected}, "
@@ -75,39 +80,39 @@ def _is_places(value: Any) -> bool:
 
 def _check_delay_line(line: DelayLine) -> None:
     size = (line.delays - 1) * line.stride * line.input_size
-    _require(np.shape(line.x0)[-1:] == (size,), line, "x0", f"{size:,} numbers")
+    require(np.shape(line.x0)[-1:] == (size,), line, "x0", f"{size:,} numbers")
 
 
 def _check_nvar(nvar: NVAR) -> None:
-    _require(isinstance(nvar.line, DelayLine), nvar, "line", "a DelayLine")
+    require(isinstance(nvar.line, DelayLine), nvar, "line", "a DelayLine")
     # Beyond this, counting the features would itself take too long.
     countable = min(nvar.line.output_size - 1, max(nvar.degrees)) < _SIZE_BITS
     countable = countable and _is_size(nvar.output_size)
-    _require(countable, nvar, "degrees", f"low enough for under 2^{_SIZE_BITS} features")
+    require(countable, nvar, "degrees", f"low enough for under 2^{_SIZE_BITS} features")
     needed = nvar.output_size * max(nvar.degrees) * 32
     require_room(needed, f"an NVAR of {nvar.output_size:,} features")
 
 
 def _check_signature(system: SigSAS) -> None:
-    _require(len(system.powers) > 1, system, "powers", "at least two rows")
+    require(len(system.powers) > 1, system, "powers", "at least two rows")
     countable = system.delays * math.log2(len(system.powers)) < _SIZE_BITS
-    _require(countable, system, "delays", f"low enough for under 2^{_SIZE_BITS} products")
+    require(countable, system, "delays", f"low enough for under 2^{_SIZE_BITS} products")
     require_room(16 * system.output_size, f"a signature of {system.output_size:,} products")
 
 
 def _check_affine(system: StateAffine) -> None:
     valid = np.shape(system.A)[-3:-2] == (len(system.powers),)
-    _require(valid, system, "powers", "a row for each matrix of `A`")
+    require(valid, system, "powers", "a row for each matrix of `A`")
 
 
 def _check_parallel(system: Parallel) -> None:
     valid = system.input_size % system.groups == 0
-    _require(valid, system, "input_size", f"a multiple of {system.groups:,}, its `groups`")
+    require(valid, system, "input_size", f"a multiple of {system.groups:,}, its `groups`")
 
 
 def _check_transposed(matrix: Transposed) -> None:
     # Each further layer would double the time that a product takes to trace.
-    _require(not isinstance(matrix.operator, Transposed), matrix, "operator", "a plain operator")
+    require(not isinstance(matrix.operator, Transposed), matrix, "operator", "a plain operator")
 
 
 _COUNT = _is_count, f"an integer from 0 to below 2^{_SIZE_BITS}"
@@ -116,13 +121,14 @@ _FLAG = (lambda x: type(x) is bool), "true or false"
 # A static field's name means the same in every class.
 _FIELDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(["columns", "components", "delays", "groups", "stride"], _SIZE),
-    **dict.fromkeys(["input_size", "output_size"], _SIZE),
-    **dict.fromkeys(["linear", "overlap", "washout"], _COUNT),
-    **dict.fromkeys(["alternate", "periodic", "shared", "stacked"], _FLAG),
+    **dict.fromkeys(["fill", "horizon", "input_size", "output_size", "period"], _SIZE),
+    **dict.fromkeys(["known_lags", "lags", "linear", "overlap", "washout"], _COUNT),
+    **dict.fromkeys(["alternate", "joint", "periodic", "shared", "stacked"], _FLAG),
     "activation": (callable, "a function"),
     "classes": (lambda x: type(x) is tuple, "a tuple"),
     "degrees": (lambda x: _is_set(x, _is_size), "a tuple of different positive integers"),
     "input_bound": (lambda x: type(x) is float and 0 < x < math.inf, "finite and positive"),
+    "method": (lambda x: type(x) is str, "a string"),
     "places": (_is_places, "tuples that number the members from 0"),
     "powers": (_is_powers, "different rows of exponents, of one length, the first all zeros"),
     "reads": (lambda x: isinstance(x, str) and x in ("current", "previous"), "current or previous"),

@@ -1,0 +1,161 @@
+"""A naive forecast, corrected in all its steps by a linear map of lags and reservoir states."""
+
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float, Int
+
+from ..._copying import Module
+from ...core import Dataset, positions_in, run_outputs, system_dtype
+from ...families import ESN
+from ._transforms import Transformed, Transforms, from_logs
+
+Origins = Int[np.ndarray, " origins"]
+"""Rows of a panel. Each is the first of a forecast, which may use only those before it."""
+Forecasts = Float[np.ndarray, "origins horizon channels"]
+
+_WASHOUT = 256
+_BLOCK_NUMBERS = 2**21
+# A forecast stays within the history's range, widened by this many times itself and its trend.
+_REACH = 2
+
+
+class Features(NamedTuple):
+    rows: Float[np.ndarray, "rows features"]
+    """One for each origin, or unless the channels are joint, for each origin and channel."""
+    base: Forecasts
+    scale: Float[np.ndarray, "origins 1 channels"]
+    low: Float[np.ndarray, "origins 1 channels"]
+    high: Float[np.ndarray, "origins 1 channels"]
+
+
+class Direct(Module):
+    """`base + scale * (features @ weights)`, in logarithms if there is a `floor`.
+
+    The features are: for each channel its `lags` last values less their mean, the series' mean less
+    that, and its slope, all over `scale`; the covariates of `known_lags` rows and of the horizon;
+    the reservoir's state; and 1. Without weights the forecast is `base`.
+    """
+
+    BASES: ClassVar = "naive", "mean", "drift", "seasonal naive", "seasonal drift"
+    SIGNALS: ClassVar = 3
+    """The reservoir's inputs for each channel."""
+
+    base: str = eqx.field(static=True)
+    fill: int = eqx.field(static=True, default=1)
+    """From how many rows before a gap is filled."""
+    lags: int = eqx.field(static=True, default=0)
+    known_lags: int = eqx.field(static=True, default=0)
+    joint: bool = eqx.field(static=True, default=False)
+    """Whether the channels see each other. If not, each is a series, and all share the weights."""
+    floor: Float[np.ndarray, " channels"] | None = None
+    scale: Float[np.ndarray, " channels"] | None = None
+    """`None` takes each history's own."""
+    reservoir: ESN | None = None
+    weights: Float[np.ndarray, "features outputs"] | None = None
+
+    def forecasts(self, data: Transforms, origins: Origins) -> Forecasts:
+        """Those of the horizon from each origin."""
+        blocks = self.blocks(data, origins, data.panel.horizon)
+        return np.concatenate([self.read(own, self.weights) for _, own in blocks])
+
+    def read(self, features: Features, weights: np.ndarray | None) -> Forecasts:
+        """The forecasts that these weights give."""
+        rows, forecasts, scale, low, high = features
+        if weights is not None:
+            change = (rows @ weights).reshape(len(scale), scale.shape[2], -1).swapaxes(1, 2)
+            forecasts = np.clip(forecasts + scale * change, low, high)
+        return from_logs(forecasts, self.floor)
+
+    def width(self, channels: int, known: int, steps: int) -> int:
+        """The number of features."""
+        states = 0 if self.reservoir is None else self.reservoir.size
+        own = (self.lags + 2) * (channels if self.joint else 1)
+        return own + known * (self.known_lags + steps) + states + 1
+
+    def blocks(
+        self, data: Transforms, origins: Origins, steps: int
+    ) -> Iterator[tuple[Origins, Features]]:
+        """The features of rising origins, a bounded number at a time."""
+        channels, known = data.panel.values.shape[1], data.known.shape[1]
+        numbers = self.width(channels, known, steps) * (1 if self.joint else channels)
+        cost = np.full(len(origins), numbers + 4 * steps * channels)
+        if self.reservoir is not None:
+            run = np.diff(origins, prepend=-_WASHOUT).clip(max=_WASHOUT)
+            cost += run * self.reservoir.size * (1 if self.joint else channels) // 4
+        for own in np.split(origins, np.flatnonzero(np.diff(cost.cumsum() // _BLOCK_NUMBERS)) + 1):
+            yield own, self._features(data, own, steps)
+
+    def _features(self, data: Transforms, origins: Origins, steps: int) -> Features:
+        series, last = data(self.floor, self.fill), origins - 1
+        length, period = data.panel.position[origins, None], data.period
+
+        def past(rows: np.ndarray, back: np.ndarray) -> np.ndarray:
+            """`(origins, channels, back)`. Before a series begins, its first period repeats."""
+            at = length - back
+            at = np.where(at < 0, at % np.where(length >= period, period, 1), at)
+            return rows[origins[:, None] - length + at].swapaxes(1, 2)
+
+        ahead, slope = np.arange(steps), series.slope[last, :, None]
+        cycle = period if self.base.startswith("seasonal") else 1
+        base = past(series.values, cycle - ahead % cycle)
+        if cycle > 1:
+            base = np.where(length[..., None] >= cycle, base, series.values[last, :, None])
+        if self.base == "mean":
+            base = np.broadcast_to(series.mean[last, :, None], base.shape)
+        elif self.base.endswith("drift"):
+            base = base + slope * cycle * (1 + ahead // cycle)
+
+        scale = series.scale[last]
+        scale = scale if self.scale is None else np.broadcast_to(self.scale, scale.shape)
+        low, high = series.low[last], series.high[last]
+        reach = _REACH * (high - low) * (1 + steps / length)
+        count = len(origins) * (1 if self.joint else scale.shape[1])
+        rows = np.empty((count, 0))
+        if self.lags:
+            lags = past(series.values, np.arange(self.lags, 0, -1))
+            own = np.concatenate([lags, series.mean[last, :, None], slope * self.lags], 2)
+            own[..., :-1] -= lags.mean(2, keepdims=True)
+            own /= _positive(scale)[..., None]
+            known = (
+                past(data.known, np.arange(self.known_lags, 0, -1)),
+                data.panel.ahead(data.known, origins, steps).swapaxes(1, 2),
+            )
+            known = np.concatenate(known, 2).reshape(len(origins), -1)
+            # A covariate may take a series where it has never been.
+            reach = reach + 10 * scale * np.abs(known).max(1, keepdims=True, initial=0)
+            parts = [own.reshape(count, -1), known.repeat(count // len(origins), 0)]
+            if self.reservoir is not None:
+                parts.append(self._states(self.reservoir, data, series, origins).reshape(count, -1))
+            rows = np.concatenate([*parts, np.ones((count, 1))], 1)
+        columns = (a[:, None] for a in (scale, low - reach, high + reach))
+        return Features(rows, base.swapaxes(1, 2), *columns)
+
+    def _states(
+        self, reservoir: ESN, data: Transforms, series: Transformed, origins: Origins
+    ) -> Float[np.ndarray, "origins networks states"]:
+        """From one run over the rows that lie within a washout of some origin."""
+        firsts = origins - data.panel.position[origins].clip(max=_WASHOUT)
+        apart = np.flatnonzero(firsts[1:] >= origins[:-1]) + 1
+        firsts, ends = firsts[np.append(0, apart)], origins[np.append(apart, 0) - 1]
+        rows = np.concatenate([np.arange(*pair) for pair in zip(firsts, ends, strict=True)])
+        values, deviation = series.values[rows], _positive(series.deviation[rows])
+
+        def change(back: int) -> np.ndarray:
+            return values - series.values[rows - back * (data.panel.position[rows] >= back)]
+
+        level = (values - series.mean[rows]) / deviation
+        signals = level, change(1) / deviation, change(data.period) / _positive(series.scale[rows])
+        inputs = np.stack(signals, 2).clip(-10, 10)
+        inputs = inputs.reshape(len(rows), -1, reservoir.input_size).swapaxes(0, 1)
+        position = positions_in(np.tile(ends - firsts, len(inputs)))
+        joined = inputs.reshape(-1, reservoir.input_size).astype(system_dtype(reservoir))
+        states = run_outputs(reservoir, Dataset(joined, position=position), cut=False)[1]
+        states = states.reshape(len(inputs), len(rows), -1)
+        return states[:, np.searchsorted(rows, origins - 1)].swapaxes(0, 1)
+
+
+def _positive(scale: np.ndarray) -> np.ndarray:
+    return np.where(scale > 0, scale, 1)
