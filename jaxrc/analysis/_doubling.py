@@ -34,14 +34,29 @@ def negligible(tail: Factor, factor: Factor) -> Bool[Array, ""]:
 
 def powers_vanish(A: Float[Array, "states states"]) -> Bool[Array, ""]:
     """Whether the spectral radius is below 1. Not differentiable."""
+    return _square_repeatedly(A)[0]
 
-    def undecided(carry: tuple[Array, Array]) -> Bool[Array, ""]:
-        return (jnp.sum(carry[0] ** 2) >= 0.25) & (carry[1] < most_doublings(A.dtype))
 
-    power, _ = lax.while_loop(
-        undecided, lambda c: (matmul(c[0], c[0]), c[1] + 1), (A, jnp.int32(0))
-    )
-    return jnp.sum(power**2) < 0.25
+def may_be_stable(A: Float[Array, "states states"]) -> Bool[Array, ""]:
+    """Whether the powers vanish, or cancel so much that rounding alone could make them grow."""
+    vanished, cancellation = _square_repeatedly(A)
+    return vanished | (cancellation > jnp.finfo(A.dtype).eps ** -0.25)
+
+
+def _square_repeatedly(A: Array) -> tuple[Bool[Array, ""], Float[Array, ""]]:
+    """Whether the powers P vanish, and the largest ratio of |P| |P| to P² on the way."""
+
+    def undecided(carry: tuple[Array, ...]) -> Bool[Array, ""]:
+        return (jnp.sum(carry[0] ** 2) >= 0.25) & (carry[2] < most_doublings(A.dtype))
+
+    def square(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        power, worst, count = carry
+        squared, bound = matmul(power, power), matmul(jnp.abs(power), jnp.abs(power))
+        ratio = bound.max(initial=0) / jnp.abs(squared).max(initial=1)
+        return squared, jnp.maximum(worst, jnp.where(jnp.isfinite(ratio), ratio, 0)), count + 1
+
+    power, worst, _ = lax.while_loop(undecided, square, (A, jnp.zeros((), A.dtype), jnp.int32(0)))
+    return jnp.sum(power**2) < 0.25, worst
 
 
 class _Horizon(NamedTuple):

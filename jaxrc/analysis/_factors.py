@@ -17,7 +17,7 @@ from ..core import assemble
 from ..families import LinearSystem, StateAffine
 from ..linalg import as_dense, compress, is_large, matmul, safe_norm, wrap
 from ._affine import affine_factors
-from ._doubling import Factor, doubled_factors, powers_vanish
+from ._doubling import Factor, doubled_factors, may_be_stable
 from ._krylov import fixed_factor, grown_factor
 from ._stability import finite_weights, is_stable, require_sound
 from ._view import Exact
@@ -93,7 +93,7 @@ def _dense(system: LinearSystem) -> Factors:
     if int(factors.status) == Status.SUCCESS and float(cancellation) <= _MOST_CANCELLATION:
         return factors
     # Single steps lose half as many digits to a bad basis as squarings do, but cannot be traced.
-    stable = int(factors.status) != Status.UNSTABLE or (platform() == "gpu" and is_stable(system.A))
+    stable = is_stable(system.A) if platform() == "gpu" else int(factors.status) != Status.UNSTABLE
     if stable and (pair := _by_steps(system)):
         square = (jnp.asarray(np.pad(f, ((0, size - len(f)), (0, 0)))) for f in pair)
         return _conclude(system, next(square), next(square), jnp.int32(Status.SUCCESS))
@@ -106,7 +106,7 @@ def _by_doubling(system: LinearSystem) -> tuple[Factors, Float[Array, ""]]:
     (reach, observe), converged, cancellation = doubled_factors(A, B.T, C)
     # Only eigenvalues can tell which fault it was, so only a batch with a fault pays for them.
     # A GPU takes them from the host and a TPU has none, so there the powers must tell.
-    judge = is_stable if platform() == "cpu" else powers_vanish
+    judge = is_stable if platform() == "cpu" else may_be_stable
     stable = lax.cond(
         unvmap_any(~converged), judge, lambda _: jnp.array(True), lax.stop_gradient(A)
     )

@@ -11,6 +11,7 @@ import scipy.sparse
 import jaxrc
 from jaxrc import LinearSystem
 from tests import planted
+from tests.lowering import choices_of
 
 
 def test_gramians_and_values_agree_with_their_sums(dtype):
@@ -66,6 +67,19 @@ def test_the_companion_form_of_a_filter_is_right_or_flagged():
     np.testing.assert_allclose(jaxrc.hankel_singular_values(system), values, atol=1e-6)
     traced = jax.jit(lambda s: jaxrc.balanced_truncation(s, 2))(system)
     assert traced.status == jaxrc.Status.ILL_CONDITIONED and np.isnan(traced.singular_values).all()
+
+
+def test_an_accelerator_tells_a_bad_basis_from_instability_without_eigenvalues(on_cpu):
+    A, B, C, D = scipy.signal.tf2ss(*scipy.signal.butter(6, 0.02))
+    plain = planted.dense(np.random.default_rng(0), 6, 1, 1, radius=1)[0]
+
+    def status(A):
+        return jaxrc.balanced_truncation(LinearSystem(A, B, C, D, reads="previous"), 2).status
+
+    with choices_of("cuda"):
+        found = jax.jit(jax.vmap(status))(np.stack([A, 0.9 * plain, 1.01 * plain, np.eye(6)]))
+    names = [jaxrc.Status(code).name for code in found.tolist()]
+    assert names == ["ILL_CONDITIONED", "SUCCESS", "UNSTABLE", "UNSTABLE"]
 
 
 def test_an_estimated_radius_near_one_gets_a_warning():
