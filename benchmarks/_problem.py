@@ -69,6 +69,22 @@ def noisy_lorenz(steps: int) -> np.ndarray:
     return clean + NOISE * np.random.default_rng(0).standard_normal(clean.shape)
 
 
+def draw_reduced(states: int, neurons: int, leak: float = LEAK, activation: Any = None) -> Any:
+    """Random weights with one input, in the shape of a reduced network and so at its cost."""
+    import jax.numpy as jnp
+
+    from jaxrc.families import assemble_esn
+    from jaxrc.operators import Dense
+
+    random = np.random.default_rng(0)
+
+    def draw(*shape: int) -> Any:
+        return jnp.asarray(0.5 * random.normal(size=shape) / shape[-1] ** 0.5)
+
+    fields = Dense(draw(neurons, states)), draw(neurons, 1), draw(neurons), jnp.asarray(leak, float)
+    return assemble_esn(*fields, activation or jnp.tanh, draw(states, neurons), draw(states), None)
+
+
 def draw_network(size: int, degree: int = 10, diagonals: bool = False, **settings: Any) -> Any:
     """A jaxrc reservoir with one input, from a fixed key."""
     import jax

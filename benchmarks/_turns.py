@@ -39,6 +39,12 @@ def alone() -> Iterator[None]:
         _share()
 
 
+def give_way() -> None:
+    """Let those who wait to be `alone` go first."""
+    if _locks:
+        _share()
+
+
 def _share() -> None:
     # Whoever waits to be alone goes first, or each would wait for another's compilation.
     machine, queue = _locks

@@ -44,6 +44,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--output", type=Path, default=BUILD / "results.jsonl", help="the file of results")
     add("--cache", type=Path, default=BUILD / "cache", help="for inputs and untimed programs")
     add("--rehearse", action="store_true", help="run tiny jobs on any device, to try the script")
+    add("--prepare", action="store_true", help="compute the CPU's answers into the cache, and stop")
     add(
         "--peer-members",
         type=at_least(2),
@@ -82,9 +83,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     deadline, code = began + options.deadline, packages.digest()
     runner = Runner(deadline, options.limit, options.cache, code, options.together)
     try:
+        if options.prepare:
+            return runner.prepare(chosen)
         setting = runner.find_device()
     except Lost as lost:
-        sys.exit(f"JAX did not start: {lost}.")
+        sys.exit(f"{'An answer failed' if options.prepare else 'JAX did not start'}: {lost}.")
     if setting["platform"] != "gpu" and not options.rehearse:
         sys.exit(
             f"JAX finds no GPU; its device is: {setting['device']}. The `cuda` extra installs its "

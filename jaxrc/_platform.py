@@ -1,7 +1,6 @@
 """What the code does differently on each platform. None of it changes an answer beyond rounding.
 
-The CPU's values are measured. Those of the accelerators are reasoned from the programs that XLA
-compiles for them, and no measurement backs them yet.
+The CPU's values are measured, and the GPU's on an H200 (docs/gpu.md). The TPU's are only reasoned.
 """
 
 import contextlib

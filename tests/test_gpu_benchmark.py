@@ -111,6 +111,17 @@ def test_a_hang_an_error_and_a_fall_back_to_the_cpu_each_lose_one_job(part, tmp_
 
 
 @pytest.mark.slow
+def test_answers_prepared_without_a_card_are_used_as_they_are(start, tmp_path):
+    job = "--rehearse", "--jobs", "fit/40/plain-float64"
+    assert start(*job, "--prepare").communicate() == ("", "")
+    (inputs,) = (tmp_path / "cache").glob("*.pickle")
+    made = inputs.stat().st_mtime_ns
+    assert not (tmp_path / "results").exists()
+    assert start(*job).communicate()[0].count("| Plain scan, float64 |") == 3
+    assert list(inputs.parent.glob("*.pickle")) == [inputs] and inputs.stat().st_mtime_ns == made
+
+
+@pytest.mark.slow
 def test_it_measures_no_cpu_unless_rehearsing(start, tmp_path):
     assert "JAX finds no GPU" in start().communicate()[1] and not (tmp_path / "results").exists()
 

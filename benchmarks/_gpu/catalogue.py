@@ -40,7 +40,7 @@ REAL = Scale(
         Workload("predict", 300, 5000),
         Workload("fit", 300, 5000),
         Workload("forecast", 300, 5000),
-        Workload("forecast", 300, 5000, reduced=(16, 64)),
+        Workload("forecast", 64, 5000, states=16),
         Workload("gradient", 300, 5000, members=4),
         Workload("sweep", 100, 2000, members=8),
     ),
@@ -48,8 +48,8 @@ REAL = Scale(
     sizes=(2000, 500, 5000),
     steps=20_000,
     workloads={
-        "reduced": Workload("forecast", 1000, 20_000, reduced=(32, 96)),
-        "smaller": Workload("forecast", 1000, 20_000, reduced=(8, 64)),
+        "reduced": Workload("forecast", 96, 20_000, states=32),
+        "smaller": Workload("forecast", 24, 20_000, states=8),
         "gradient": Workload("gradient", 500, 5000, members=64),
         "predict": Workload("predict", 500, 1_000_000),
         "short": Workload("predict", 500, 20_000),
@@ -64,15 +64,15 @@ REAL = Scale(
         "sweep": Workload("sweep", 100, 2000, members=4096),
         "short-sweep": Workload("sweep", 100, 2000, members=256),
     },
-    effort=Effort(repeats=5, patience=3, construct=False),
+    effort=Effort(repeats=5, patience=1, construct=False),
 )
 
 
 def _tiny(workload: Workload) -> Workload:
-    reduced = workload.reduced and (workload.reduced[0] // 2, 20)
+    size, states = (20, workload.states // 2) if workload.states else (70, None)
     links, members = min(workload.links, 11), min(workload.members, 3)
     return dataclasses.replace(
-        workload, size=70, steps=1000, links=links, members=members, reduced=reduced
+        workload, size=size, steps=1000, links=links, members=members, states=states
     )
 
 
@@ -113,11 +113,14 @@ def peers() -> list[type[Contender]]:
 
 def jobs(scale: Scale, sample: int) -> list[Job]:
     """`sample` is how many models of a sweep are checked, and fitted by each peer."""
-    checks = [
-        Job(f"agreement/{d}", partial(workloads.agreement, scale.checked, d), None, d, timed=False)
-        for d in ("float32", "float64")
-    ]
-    return [*checks, *_sweeps(scale, sample), *_fits(scale), *_loops(scale), *_choices(scale)]
+    groups = _checks(scale), _sweeps(scale, sample), _fits(scale), _loops(scale), _choices(scale)
+    return [job for group in groups for job in group]
+
+
+def _checks(scale: Scale) -> Iterator[Job]:
+    for dtype in ("float32", "float64"):
+        prepare = partial(workloads.prepare_checks, scale.checked, dtype)
+        yield Job(f"agreement/{dtype}", partial(workloads.agreement, dtype), prepare, dtype, False)
 
 
 def _name(kind: type[Contender]) -> str:
@@ -145,10 +148,10 @@ def _fits(scale: Scale) -> Iterator[Job]:
 def _loops(scale: Scale) -> Iterator[Job]:
     for key in ("reduced", "smaller", "gradient"):
         workload, effort = scale.workloads[key], scale.effort
-        name = f"forecast/{workload.reduced[0]}" if workload.reduced else key
+        name = f"forecast/{workload.states}" if workload.states else key
         prepare = partial(workloads.prepare, workload)
         yield Job(f"{name}/jaxrc", partial(workloads.time_jaxrc, effort), prepare)
-        if workload.reduced:
+        if workload.states:
             yield Job(f"{name}/kernel", partial(workloads.time_kernel, effort), prepare)
         prepare = partial(workloads.prepare_plain, workload)
         yield Job(f"{name}/plain", partial(time_plain, effort), prepare)

@@ -1,6 +1,7 @@
 """Jobs in processes of their own, so that a crash, a hang or the deadline loses one only."""
 
 import contextlib
+import faulthandler
 import hashlib
 import math
 import multiprocessing
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,14 +72,16 @@ class Runner:
             for job in jobs:
                 self._run(job, journal)
             return
-
-        def prepare(job: Job) -> None:
-            with contextlib.suppress(Lost):  # The job will try again, and report it.
-                self._prepare(job, journal, time.monotonic() + self.limit)
-
+        with contextlib.suppress(Lost):  # The job will try again, and report it.
+            self.prepare(jobs)
         with ThreadPoolExecutor(self.together) as pool:
-            list(pool.map(prepare, {self._inputs(job, journal): job for job in jobs}.values()))
             list(pool.map(partial(self._run, journal=journal), jobs))
+
+    def prepare(self, jobs: Sequence[Job]) -> None:
+        """Keep the jobs' inputs, with the CPU's answers. They serve any machine with this JAX."""
+        with ThreadPoolExecutor(self.together) as pool:
+            distinct = {self._inputs(job): job for job in jobs}.values()
+            list(pool.map(lambda job: self._prepare(job, time.monotonic() + self.limit), distinct))
 
     def _run(self, job: Job, journal: Journal) -> None:
         if (began := time.monotonic()) >= self.deadline:
@@ -85,8 +89,8 @@ class Runner:
         journal.write(job.name, "started")
         error, end = None, began + self.limit
         try:
-            self._prepare(job, journal, end)
-            measure = partial(_measure, job, self._inputs(job, journal), journal)
+            self._prepare(job, end)
+            measure = partial(_measure, job, self._inputs(job), journal)
             self._call(measure, end, {} if job.timed else self._cached)
         except Late:
             return
@@ -100,14 +104,14 @@ class Runner:
     def _cached(self) -> dict[str, str]:
         return {UNTIMED_CACHE: str(self.cache / "programs")}
 
-    def _inputs(self, job: Job, journal: Journal) -> Path | None:
+    def _inputs(self, job: Job) -> Path | None:
         if job.prepare is None:
             return None
-        recipe = job.prepare.func.__name__, job.prepare.args, journal.setting
+        recipe = job.prepare.func.__name__, job.prepare.args, version("jax"), self.code
         return self.cache / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}.pickle"
 
-    def _prepare(self, job: Job, journal: Journal, end: float) -> None:
-        if (inputs := self._inputs(job, journal)) and not inputs.exists():
+    def _prepare(self, job: Job, end: float) -> None:
+        if (inputs := self._inputs(job)) and not inputs.exists():
             on_cpu = self._cached | {"JAX_PLATFORMS": "cpu"}
             self._call(partial(_save, job.prepare, inputs), end, on_cpu)
 
@@ -146,6 +150,7 @@ def _child(
     if turns is not None:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         _turns.join(turns)
+    faulthandler.enable()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     try:
         pickle.loads(pickled)()
@@ -173,3 +178,4 @@ def _measure(job: Job, inputs: Path | None, journal: Journal) -> None:
         raise RuntimeError(f"this job got {device}, and not {journal.setting['device']}")
     for row in job.measure(*([pickle.loads(inputs.read_bytes())] if inputs else [])):
         journal.write(job.name, "row", row=row._asdict())
+        _turns.give_way()

@@ -1,6 +1,5 @@
 """Calls of jaxrc, each with its inputs, and the jobs that check or time them."""
 
-import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from _harness import start_jax
-from _problem import NOISE, WASHOUT, Readout, as_problem, draw_network, noisy_lorenz
+from _problem import NOISE, WASHOUT, Readout, as_problem, draw_network, draw_reduced, noisy_lorenz
 from _trial import Effort
 
 import jaxrc
@@ -35,14 +34,14 @@ class Workload:
     links: int = 10
     leak: float = 1.0
     members: int = 1
-    reduced: tuple[int, int] | None = None
-    """The states and neurons that a forecaster is reduced to."""
+    states: int | None = None
+    """The states of a network that has fewer than neurons, as a reduced one does."""
 
     def __str__(self) -> str:
         parts = [self.kind, f"{self.size:,} neurons"]
         parts += [f"{self.links} links"] * (self.links != 10)
         parts += [f"leak {self.leak}"] * (self.leak != 1)
-        parts += ["reduced to {} states and {}".format(*self.reduced)] if self.reduced else []
+        parts += [f"{self.states} states"] * bool(self.states)
         parts += [f"{self.members:,} members"] * (self.members > 1)
         return ", ".join([*parts, f"{self.steps:,} steps"])
 
@@ -60,15 +59,12 @@ class Workload:
         return jnp.asarray(series)
 
     def network(self) -> Any:
+        if self.states:
+            return draw_reduced(self.states, self.size)
         return draw_network(self.size, self.links, leak=self.leak)
 
     def model(self) -> Any:
-        series = self.series()[: _FITTED_ROWS + 1]
-        model = _fit(self.network(), series)
-        if self.reduced is None:
-            return model
-        sizes = dict(zip(("states", "neurons"), self.reduced, strict=True))
-        return jaxrc.reduce(model, series[:-1], series[1:], washout=WASHOUT, **sizes).model
+        return _fit(self.network(), self.series()[: _FITTED_ROWS + 1])
 
     def predict(self) -> Task:
         return Task(str(self), partial(self.model(), self.series()[:-1]), self.steps)
@@ -138,12 +134,14 @@ def prepare_plain(workload: Workload) -> Task:
     return task._replace(call=partial(plain.forecast, reduced, readout, series, steps=last))
 
 
-def agreement(workloads: Sequence[Workload], dtype: str) -> Iterator[Row]:
-    """Each call on the CPU, with the CPU's choices, and then on the default device."""
-    for workload in workloads:
-        with jax.default_device(jax.devices("cpu")[0]):
-            sent = pickle.dumps(workload.task())
-        task = pickle.loads(sent)  # Its arrays are now on the default device.
+def prepare_checks(workloads: Sequence[Workload], dtype: str) -> list[Task]:
+    start_jax(dtype)
+    return [workload.task() for workload in workloads]
+
+
+def agreement(dtype: str, tasks: Sequence[Task]) -> Iterator[Row]:
+    """Each call on the default device, against the CPU's answer."""
+    for task in tasks:
         yield judge(task, f"jaxrc, {dtype}", task.call(), dtype)
 
 

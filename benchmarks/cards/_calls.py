@@ -9,12 +9,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from _problem import draw_reduced
 
 import jaxrc
 from jaxrc._programs import program
 from jaxrc.core import LinearReadout, Scaling
-from jaxrc.families import LinearCore, assemble_esn
-from jaxrc.operators import Dense
+from jaxrc.families import LinearCore
 
 ROWS = 20_000
 MEMBERS = 4096
@@ -57,13 +57,7 @@ def _sparse(size: int = 500, leak: float = 1.0) -> jaxrc.Model:
 
 
 def _reduced(states: int = 32, neurons: int = 96, activation: Any = jnp.tanh) -> jaxrc.Model:
-    random = np.random.default_rng(0)
-
-    def draw(*shape: int) -> jax.Array:
-        return jnp.asarray(0.5 * random.normal(size=shape) / shape[-1] ** 0.5, jnp.float32)
-
-    fields = Dense(draw(neurons, states)), draw(neurons, 1), draw(neurons), jnp.float32(0.8)
-    return _model(assemble_esn(*fields, activation, draw(states, neurons), draw(states), None))
+    return _model(draw_reduced(states, neurons, 0.8, activation))
 
 
 def _fit(size: int, rows: int) -> Callable[[], Any]:
