@@ -45,6 +45,7 @@ USES = {
     "export": lambda: jaxrc.export.step(LINEAR).serialize(),
     "plot": lambda: jaxrc.plot.eigenvalues(LINEAR),
     "sklearn": lambda: jaxrc.sklearn.ESNRegressor(5, penalty=1.0).fit(np.eye(9), np.arange(9)),
+    "sktime": lambda: jaxrc.sktime.ReservoirForecaster(budget=0).fit_predict(np.ones(9), fh=1),
     "tables": fit_table,
 }
 
