@@ -9,6 +9,7 @@ from ._ensemble import Ensemble
 from ._es2n import ES2N
 from ._esn import ESN, Activation, assemble_esn, esn_update
 from ._exact import exact_form, linear_form
+from ._exemplars import NearestNeighbor, RadialBasis
 from ._features import RandomFeatures
 from ._feedback import Feedback
 from ._flow import ContinuousESN

@@ -5,6 +5,14 @@ from ._constrained import ConstrainedLeastSquares
 from ._cv import RidgeCV
 from ._held import Held, is_wide, wide_numbers
 from ._kernel import KernelRidge, RidgeBySVD
+from ._loo import (
+    RelativeRidge,
+    choose_penalty,
+    feature_scaling,
+    kernel_spectrum,
+    leave_one_out,
+    unscaled,
+)
 from ._loss import Loss, as_loss, at_scale, has_diverged, row_losses, suits, warn_if_blunt
 from ._online import LMS, RLS
 from ._optax import OptaxReadout, as_optimizer, descend

@@ -18,7 +18,7 @@ from .._frames import Schema, Spacing
 from .._status import Status
 from ..core import AbstractSystem
 from ..readouts import AbstractEstimator
-from ..training import ModelSpace, as_summary
+from ..training import ModelSpace, Pooling, as_summary
 from ._classifying import classifying_job
 from ._data import split_data
 from ._grid import Grid, require_members
@@ -153,6 +153,11 @@ def prepare(
     keys = split_key(key, seeds)
     labelled, standardize = representation is not None, bool(standardize)
     summary, score = as_summary(representation) if labelled else None, as_score(score, labelled)
+    if isinstance(summary, Pooling):
+        raise ValueError(
+            '`representation` is "pooled", which `sweep` and `tune` do not take; '
+            "jaxrc.auto.classifier chooses among reservoirs for it."
+        )
 
     @functools.cache
     def problem(input_size: int, dtype: np.dtype, spacing: Spacing) -> Any:

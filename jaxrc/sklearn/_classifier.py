@@ -15,7 +15,7 @@ from ..readouts import Ridge
 from ..training import fit_classifier
 from ._base import FLOATS, ESNEstimator, require_choice
 
-_REPRESENTATIONS = ("steps", "mean", "last", "model_space")
+_REPRESENTATIONS = ("steps", "mean", "last", "model_space", "pooled")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -26,10 +26,11 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
 
     Args:
         representation: With "steps", rows are consecutive steps in time, and each has a label.
-            With "mean", "last" or "model_space", as for `jaxrc.fit_classifier`, each sample is a
-            sequence that starts from zero. `X` is then a list of `(time, channels)` arrays, a stack
-            `(samples, time, channels)`, or a table `(samples, time)` of one channel.
-        penalty: The ridge penalty, which scikit-learn's `Ridge` calls `alpha`.
+            With "mean", "last", "model_space" or "pooled", as for `jaxrc.fit_classifier`, each
+            sample is a sequence that starts from zero. `X` is then a list of `(time, channels)`
+            arrays, a stack `(samples, time, channels)`, or for one channel `(samples, time)`.
+        penalty: The ridge penalty, which scikit-learn's `Ridge` calls `alpha`. `None` is the
+            default of `jaxrc.fit_classifier`, which does not depend on the features' scale.
         washout: Steps at the start of the training rows, or of every sequence, that are not used.
 
     Attributes:
@@ -39,7 +40,7 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
     """
 
     representation: str = "steps"
-    penalty: float = 1.0
+    penalty: float | None = None
     washout: int = 0
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -55,7 +56,7 @@ class ESNClassifier(ClassifierMixin, ESNEstimator):
                 inputs,
                 y,
                 representation=self.representation,
-                readout=Ridge(self.penalty),
+                readout=None if self.penalty is None else Ridge(self.penalty),
                 washout=self.washout,
                 standardize=self.standardize,
                 classes=self.classes_,

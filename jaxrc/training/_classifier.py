@@ -18,6 +18,7 @@ from ..families import Model, check_working
 from . import _calibration
 from ._groups import Layout, lane_width, lay_out, step_outputs
 from ._labels import as_array, as_labels
+from ._pooling import Pooling, pool
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
 from ._sequences import Sequences, as_sequences
 
@@ -36,12 +37,14 @@ class Classifier(Module):
             gets the last or the mean, unless there is a `readout`.
         readout: The map from a sequence's representation to its scores, where that cannot be
             applied step by step, or else `None`. It reads the model space of `model`'s outputs,
-            which are then principal components, or it is not linear and reads their mean.
+            which are then principal components, or their pooled statistics, or it is not linear
+            and reads their mean.
         temperature: What the scores are divided by before the softmax.
         model_space: The `ModelSpace`, if that is the representation.
         classes: The labels, in the order of the columns of scores and probabilities.
-        representation: "last", "mean", "model_space" or "steps".
+        representation: "last", "mean", "model_space", "pooled" or "steps".
         washout: Steps at the start of a sequence that its representation leaves out.
+        pooling: The fitted `Pooling`, if that is the representation.
     """
 
     model: Model
@@ -51,9 +54,10 @@ class Classifier(Module):
     classes: tuple[Any, ...] = eqx.field(static=True)
     representation: str = eqx.field(static=True)
     washout: int = eqx.field(static=True)
+    pooling: Pooling | None = eqx.field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
-        names = "classes", "representation", "washout", "temperature", "model_space"
+        names = "classes", "representation", "washout", "temperature", "model_space", "pooling"
         return outline(
             f"Classifier({count(len(self.classes), 'label')})",
             **{name: getattr(self, name) for name in (*names, "model", "readout")},
@@ -109,8 +113,8 @@ class Classifier(Module):
         return self.representation == "steps"
 
     @property
-    def _summary(self) -> AbstractSummary | None:
-        return as_summary(self.model_space or self.representation)
+    def _summary(self) -> AbstractSummary | Pooling | None:
+        return as_summary(self.pooling or self.model_space or self.representation)
 
     def _check(self, inputs: Any) -> Sequences:
         check_working("classifier", self.model)
@@ -125,11 +129,13 @@ class Classifier(Module):
         """Of each sequence or step; in NumPy unless they are traced."""
         model, summary, data = self.model, self._summary, sequences.data
         if summary is None:
-            scores = step_outputs(model, data)
+            batches = [step_outputs(model, data)]
+        elif isinstance(summary, Pooling):
+            batches = pool(summary, model, data, self.washout)
         else:
-            scores = summarise(model, summary, layout_for(model, summary, data, self.washout))
-        scores = scores if self.readout is None else read(self.readout, scores)
-        scores = namespace(scores).asarray(scores, data.inputs.dtype)
+            batches = [summarise(model, summary, layout_for(model, summary, data, self.washout))]
+        batches = [x if self.readout is None else read(self.readout, x) for x in batches]
+        scores = namespace(batches).concatenate(batches, dtype=data.inputs.dtype)
         if not is_traced(scores) and not np.isfinite(scores).all():
             row = np.isfinite(scores).all(1).argmin()
             name = sequences.name(sequences.owner[row] if self._by_step else row)

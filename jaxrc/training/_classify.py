@@ -19,6 +19,7 @@ from ..core import (
     Dataset,
     LinearReadout,
     as_scaling,
+    assemble,
     check_inputs,
     check_solvable,
     has_fit_hook,
@@ -27,16 +28,26 @@ from ..core import (
     warn_if_transposed,
 )
 from ..families import Model, VolterraKernel
-from ..readouts import AbstractEstimator, Ridge, as_estimator
+from ..readouts import (
+    AbstractEstimator,
+    RelativeRidge,
+    Ridge,
+    as_estimator,
+    choose_penalty,
+    feature_scaling,
+    unscaled,
+)
 from ._calibration import FOLDS, calibrate, fold_of, interleaving
 from ._classifier import Classifier, layout_for, read
 from ._fit import check_variation, data_fault, fit, mark_fault, report, scale_inputs
 from ._groups import Layout, step_outputs
 from ._labels import Labels, as_labels
+from ._pooling import Pooling, fit_pooling, pool
 from ._regress import regress
 from ._representations import (
     AbstractSummary,
     Last,
+    Mean,
     ModelSpace,
     as_summary,
     principal_components,
@@ -45,6 +56,9 @@ from ._representations import (
 from ._sequences import Sequences, as_sequences
 
 _FEW_HELD_ROWS = 1024
+_STEP_PENALTY = 10.0
+# The default penalty is chosen on at most so many sequences.
+_SAMPLE = 512
 
 
 class _Parts(NamedTuple):
@@ -54,6 +68,7 @@ class _Parts(NamedTuple):
     readout: AbstractSystem | None
     calibration: Float[Array, " 1+classes"]
     status: Int[Array, ""]
+    summary: AbstractSummary | Pooling | None = None
 
 
 def fit_classifier(
@@ -61,7 +76,7 @@ def fit_classifier(
     inputs: Any,
     labels: Any,
     *,
-    representation: str | ModelSpace = "mean",
+    representation: str | ModelSpace | Pooling = "mean",
     readout: AbstractEstimator | None = None,
     washout: int = 0,
     standardize: bool = True,
@@ -81,9 +96,11 @@ def fit_classifier(
         labels: A hashable value for each sequence; with "steps", that or one for each step. `None`,
             NaN and pandas' NA are missing, and are left out.
         representation: The readout's features for a sequence: the "last" output of the reservoir,
-            their "mean", or their "model_space", for which a `ModelSpace` gives other settings.
-            "steps" classifies every step by itself.
-        readout: Any estimator; `None` means `Ridge(1.0)`.
+            their "mean", their "model_space", or their "pooled" statistics. A `ModelSpace` or a
+            `Pooling` gives the last two other settings. "steps" classifies every step by itself.
+        readout: Any estimator. `None` is ridge regression on standardised features, with the
+            penalty of least leave-one-out error; for "steps", a penalty of ten times the features'
+            mean variance.
         washout: Steps at the start of each sequence that drive the reservoir but are not used.
         standardize: Whether each input channel is scaled to mean 0 and variance 1, as by `fit`.
         classes: The labels that can occur, in the order of the scores. `None` means those that do,
@@ -104,7 +121,7 @@ def fit_classifier(
         'fast'
     """
     check_solvable("reservoir", reservoir)
-    estimator = Ridge(1.0) if readout is None else as_estimator(readout)
+    estimator = None if readout is None else as_estimator(readout)
     summary, washout = as_summary(representation), as_size("washout", washout, 0)
     dtype, schema = system_dtype(reservoir), schema_of(reservoir).filled(inputs)
     sequences, known = as_examples(
@@ -118,7 +135,28 @@ def fit_classifier(
     else:
         check_variation(reservoir, sequences.data, bool(standardize), schema.inputs)
         fitted = _fit_sequences(reservoir, summary, sequences.data, known, *options)
-    model, status = fitted.model, fitted.status
+    return _finish(fitted, known, washout, estimator, schema)
+
+
+def pooled_classifier(
+    model: Model,
+    pooling: Pooling,
+    readout: AbstractSystem,
+    scores: Float[np.ndarray, "sequences classes"],
+    labels: Labels,
+    schema: Schema,
+) -> Classifier:
+    """From fitted parts, and the scores of these labels' sequences when they were left out."""
+    y, success = labels.one_hot(system_dtype(model)), np.int32(Status.SUCCESS)
+    statuses = model.status, success, np.full(FOLDS, success)
+    calibrated = _calibrate(readout, scores.astype(y.dtype), y, fold_of(y) >= 0, *statuses)
+    return _finish(_Parts(model, readout, *calibrated, pooling), labels, 0, None, schema)
+
+
+def _finish(
+    fitted: _Parts, known: Labels, washout: int, estimator: AbstractEstimator | None, schema: Schema
+) -> Classifier:
+    model, status, summary = fitted.model, fitted.status, fitted.summary
     parts: Any = _calibrated(model.readout, fitted.readout, fitted.calibration)
     if is_traced(status):
         fault = jnp.where(known.has_unknown(), Status.INVALID_LABELS, Status.SUCCESS)
@@ -134,6 +172,7 @@ def fit_classifier(
         known.classes,
         "steps" if summary is None else summary._name,
         washout,
+        pooling=summary if isinstance(summary, Pooling) else None,
     )
 
 
@@ -168,7 +207,7 @@ def _takes_offsets(readout: AbstractSystem, *values: Any) -> bool:
 def as_examples(
     inputs: Any,
     labels: Any,
-    summary: AbstractSummary | None,
+    summary: AbstractSummary | Pooling | None,
     washout: int,
     input_size: int,
     dtype: np.dtype,
@@ -225,10 +264,10 @@ def _read_by(model: Model, readout: AbstractSystem) -> Model:
 
 def _fit_sequences(
     reservoir: AbstractSystem,
-    summary: AbstractSummary,
+    summary: AbstractSummary | Pooling,
     data: Dataset,
     labels: Labels,
-    estimator: AbstractEstimator,
+    estimator: AbstractEstimator | None,
     washout: int,
     standardize: bool,
     key: PRNGKeyArray,
@@ -242,10 +281,19 @@ def _fit_sequences(
         f"Representing {count:,} sequences of {bare.output_size:,} outputs by {size:,} numbers",
         "lower the reservoir's `size`" + " or the `components` of `ModelSpace`" * bool(scatter),
     )
-    estimator.check(size, len(labels.classes), count, dtype)
-    model, x = represent(bare, summary, layout_for(bare, summary, data, washout))
+    (estimator or Ridge()).check(size, len(labels.classes), count, dtype)
+    if isinstance(summary, Pooling):
+        summary, model = fit_pooling(summary, bare, data, standardize)
+        batches = list(pool(summary, model, data, washout))
+        x = namespace(batches).concatenate(batches)
+    else:
+        model, x = represent(bare, summary, layout_for(bare, summary, data, washout))
     y = labels.one_hot(dtype)
-    folds = fold_of(y)
+    folds, scaling = fold_of(y), None
+    if estimator is None:
+        scaling = feature_scaling(x, y.any(1))
+        x = scaling.apply(x)
+        estimator = _default_ridge(x, y)
     if estimator.ordered:
         # Data sets often come sorted by class, and such an estimator would forget the first.
         order = interleaving(y)
@@ -263,10 +311,21 @@ def _fit_sequences(
     readout, status = fit_without(FOLDS)
     scores, others = _each_fold(validate, is_traced(x, y, estimator, key))
     calibrated = _calibrate(readout, scores.sum(0), y, folds >= 0, bare.status, status, others)
+    readout = readout if scaling is None else unscaled(readout, scaling)  # pyright: ignore
     # A linear readout of the mean is the mean of its outputs at each step.
-    if isinstance(summary, Last) or (estimator.linear and not isinstance(summary, ModelSpace)):
-        return _Parts(_read_by(model, readout), None, *calibrated)
-    return _Parts(model, readout, *calibrated)
+    if isinstance(summary, Last) or (estimator.linear and isinstance(summary, Mean)):
+        return _Parts(_read_by(model, readout), None, *calibrated, summary)
+    return _Parts(model, readout, *calibrated, summary)
+
+
+def _default_ridge(x: Float[Any, "rows size"], y: Float[Any, "rows classes"]) -> Ridge:
+    xp = namespace(x, y)
+    # Evenly through each class, with the sequences that have no label left for last.
+    order = namespace(y).lexsort((y.argmax(1), ~y.any(1)))
+    count = namespace(y).clip(y.any(1).sum(), min(len(y), _SAMPLE), None)
+    chosen = order[(np.linspace(0, 1, min(len(y), _SAMPLE)) * (count - 1)).round().astype(int)]
+    x, y = xp.asarray(x)[chosen], xp.asarray(y)[chosen]
+    return assemble(Ridge, penalty=to_device(choose_penalty(x, y, y.any(1)), x.dtype), rank=None)
 
 
 def _each_fold(function: Callable[[Any], Any], traced: bool) -> Any:
@@ -314,12 +373,12 @@ def _fit_steps(
     reservoir: AbstractSystem,
     sequences: Sequences,
     labels: Labels,
-    estimator: AbstractEstimator,
+    estimator: AbstractEstimator | None,
     washout: int,
     standardize: bool,
     key: PRNGKeyArray,
 ) -> _Parts:
-    data = sequences.data
+    data, estimator = sequences.data, estimator or RelativeRidge(_STEP_PENALTY)
     inputs, dtype = sequences.shaped(data.inputs, True), data.inputs.dtype
 
     def fit_to(labels: Labels) -> Model:

@@ -18,6 +18,7 @@ from .._programs import program
 from ..core import AbstractSystem, LinearReadout
 from ..linalg import matmul
 from ._groups import Layout, fold_groups
+from ._pooling import Pooling
 
 
 class AbstractSummary(Module):
@@ -143,15 +144,16 @@ class ModelSpace(AbstractSummary):
         return kept * (kept + 1)
 
 
-def as_summary(representation: Any) -> AbstractSummary | None:
+def as_summary(representation: Any) -> AbstractSummary | Pooling | None:
     """What `representation` names, or `None` where each step is classified by itself."""
-    if isinstance(representation, ModelSpace):
+    if isinstance(representation, ModelSpace | Pooling):
         return representation
-    named = {kind._name: kind for kind in (Last, Mean, ModelSpace)} | {"steps": lambda: None}
+    kinds = Last, Mean, ModelSpace, Pooling
+    named = {kind._name: kind for kind in kinds} | {"steps": lambda: None}
     if not isinstance(representation, str) or representation not in named:
         raise ValueError(
-            f"`representation` is {representation!r}, expected one of {list(named)} or a "
-            "jaxrc.ModelSpace(...)."
+            f"`representation` is {representation!r}, expected one of {list(named)}, a "
+            "jaxrc.ModelSpace(...) or a jaxrc.Pooling(...)."
         )
     return named[representation]()
 

@@ -40,7 +40,7 @@ def fit(kind="mean", inputs=INPUTS, labels=LABELS, reservoir=None, **options):
 
 @pytest.mark.parametrize("kind", ["last", "mean", "model_space", "steps"])
 def test_results_are_numpys_and_survive_a_file(kind, tmp_path):
-    classifier = fit(kind)
+    classifier = fit(kind, readout=jaxrc.Ridge(1.0))
     scores, probabilities = classify(network(), kind, INPUTS, LABELS, NEW, 1.0, WASHOUT)
 
     def flat(results):

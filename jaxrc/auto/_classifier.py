@@ -1,0 +1,242 @@
+"""A classifier of whole sequences, in one call."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int, PRNGKeyArray
+
+from .._blas import one_blas_thread
+from .._candidates import Candidate, Candidates
+from .._checks import as_dtype, as_key, as_size, require_host, shape_series
+from .._frames import Schema
+from .._progress import progress
+from ..core import AbstractSystem, Dataset, as_batch, as_scaling, is_listed, warn_if_transposed
+from ..families import ESN, Identity, Model
+from ..readouts import feature_scaling
+from ..training import (
+    STATISTICS,
+    Labels,
+    Pooling,
+    as_examples,
+    bare_model,
+    check_variation,
+    fit_pooling,
+    pool,
+    pooled_classifier,
+)
+from ..weights import cycle
+from ._class_readouts import Batches, Sample, Tried, kernel_ridge, most_common, nearest_neighbor
+from ._selection import Selection
+
+# So many sequences choose among the candidates, and a readout lies in the span of so many.
+_LEADING, _SAMPLE = 512, 1024
+_SEGMENTS, _RESAMPLED_STEPS = 6, 256
+# The slowest time scale leaves a typical sequence so many steps.
+_FEWEST_STEPS, _MOST_RATES = 8, 5
+# Neurons for each channel, up to so many channels.
+_NEURONS, _MOST_CHANNELS = 48, 5
+# The spectral radius, the input scale for one channel, and the bias scale, in the order of trial.
+_RESERVOIRS = ((1.0, 0.7, 0.6), (0.9, 0.2, 0.5), (1.0, 2.0, 1.0), (0.6, 0.7, 0.5))
+
+
+def classifier(
+    sequences: Any, labels: Any, *, budget: int = 4, key: PRNGKeyArray | None = None
+) -> Selection:
+    """A classifier of whole sequences, from a reservoir's pooled outputs at several time scales.
+
+    A ring of neurons runs on the views of a `Pooling`. Ridge regression reads its statistics, its
+    means over segments, or both, and a Gaussian kernel reads those means. The baselines are the
+    most common class, the nearest neighbour, and ridge regression on the resampled or the pooled
+    inputs. Of the candidates that make no more mistakes than the best baseline, the one with the
+    least squared error wins. Errors are leave-one-out error rates, on up to 512 sequences.
+
+    Args:
+        sequences: A list of `(time, channels)` arrays or frames of any lengths, a stack of them,
+            or a table with one sequence in each row.
+        labels: A hashable value for each sequence. `None`, NaN and pandas' NA are left out.
+        budget: The most candidates beside the baselines. Each reservoir gives four, and there are
+            up to four reservoirs.
+        key: Draws the reservoirs, and the sample of many sequences.
+
+    Returns:
+        A `Selection`, whose model is a `Classifier`.
+
+    Examples:
+        >>> import numpy as np, jaxrc
+        >>> waves = [np.sin(rate * np.arange(n) + n) for rate in (0.2, 0.5) for n in range(30, 40)]
+        >>> selection = jaxrc.auto.classifier(waves, 10 * ["slow"] + 10 * ["fast"])
+        >>> selection.model.predict(np.sin(0.5 * np.arange(36)))
+        'fast'
+    """
+    require_host("auto.classifier", "`fit_classifier`", sequences, labels, key)
+    budget, key = as_size("budget", budget), as_key(key)
+    examples = _Examples.of(sequences, labels, key)
+    with progress(None, "Choosing", "candidates") as bar, one_blas_thread():
+        options = []
+        for option in itertools.chain(
+            _baselines(examples), itertools.islice(_reservoirs(examples, key), budget)
+        ):
+            options.append(option)
+            bar.update()
+    baseline = min(own.row.error for own in options if own.row.neurons is None)
+    best = min((own for own in options if own.row.error <= baseline), key=lambda o: o.tried.loss)
+    readout = best.tried.fit(examples.batches(best.pooling, best.model))
+    parts = best.model, best.pooling, readout, best.tried.scores
+    model = pooled_classifier(*parts, examples.leading, examples.schema)
+    settings = {"method": best.row.method} | best.settings
+    settings |= {name: getattr(best.pooling, name) for name in _POOLING_SETTINGS}
+    settings |= {} if best.tried.penalty is None else {"penalty": best.tried.penalty}
+    table = Candidates(own.row for own in options)
+    return Selection(model, best.row.error, baseline, settings, table)
+
+
+_POOLING_SETTINGS = "rates", "statistics", "segments", "differences", "backwards"
+
+
+class _Examples(NamedTuple):
+    data: Dataset
+    labels: Labels
+    schema: Schema
+    chosen: Int[np.ndarray, " sample"]
+    """The sample's sequences. Its leading ones hold every class, in about its share."""
+    sample: Dataset
+    leading: Labels
+
+    @staticmethod
+    def of(sequences: Any, labels: Any, key: PRNGKeyArray) -> "_Examples":
+        if not is_listed("sequences", sequences) and _is_table(sequences, labels):
+            sequences = np.asarray(sequences)[..., None]
+        first = next(iter(sequences), []) if isinstance(sequences, list | tuple) else None
+        dtype, schema = as_dtype(None), Schema().filled(sequences)
+        first = as_batch("sequences", sequences)[0] if first is None else first
+        channels = shape_series("sequences", first).shape[1]
+        given, known = as_examples(sequences, labels, Pooling(), 0, channels, dtype, schema)
+        known.require_two_classes()
+        data, codes = given.data, np.asarray(known.codes)
+        if (steps := int(data.lengths.max())) > 1:
+            warn_if_transposed("sequences", steps, channels, 4)
+        check_variation(Identity(channels), data, True, schema.inputs)
+        leading = max(_LEADING, 2 * len(known.classes))
+        chosen = np.flatnonzero(codes >= 0)
+        if len(chosen) > leading:
+            chosen = _stratified(codes, key)[: max(_SAMPLE, leading)]
+        lengths = data.lengths[chosen]
+        shifts = np.repeat(data.starts[chosen] - np.cumsum(lengths) + lengths, lengths)
+        sample = data.rows(shifts + np.arange(len(shifts)))
+        own = known._replace(codes=codes[chosen[:leading]])
+        return _Examples(data, known, schema, chosen, sample, own)
+
+    @property
+    def steps(self) -> int:
+        """The length of a typical sequence."""
+        return int(np.median(self.sample.lengths))
+
+    @property
+    def rates(self) -> list[int]:
+        count = max(self.steps // _FEWEST_STEPS, 2).bit_length()
+        return [2**power for power in range(min(count, _MOST_RATES))]
+
+    def features(self, system: AbstractSystem, pooling: Pooling) -> tuple[Pooling, Model, Any]:
+        """The fitted pooling, the model that it pools, and the sample's features."""
+        pooling, model = fit_pooling(pooling, bare_model(system, self.sample, True), self.sample)
+        return pooling, model, np.concatenate(list(pool(pooling, model, self.sample)))
+
+    def as_sample(self, x: np.ndarray, standardize: bool = True) -> Sample:
+        if standardize:
+            scaling = feature_scaling(x, np.ones(len(x), bool))
+        else:
+            scaling = as_scaling(x.mean(0), np.ones(x.shape[1]), x.dtype)
+        x, count = scaling.apply(x), len(self.leading.codes)
+        y = self.labels._replace(codes=self.labels.codes[self.chosen]).one_hot(x.dtype)
+        return Sample(x, y, scaling, x[:count] @ x[:count].T)
+
+    def batches(self, pooling: Pooling, model: Model) -> Batches | None:
+        """The features and targets of all labelled sequences, unless those are the leading ones."""
+
+        def each() -> Batches:
+            first = 0
+            for x in pool(pooling, model, self.data):
+                codes, first = self.labels.codes[first : first + len(x)], first + len(x)
+                yield x[codes >= 0], self.labels._replace(codes=codes[codes >= 0]).one_hot(x.dtype)
+
+        return each() if len(self.chosen) > len(self.leading.codes) else None
+
+
+def _is_table(sequences: Any, labels: Any) -> bool:
+    """Whether there is one row of numbers for each label."""
+    if isinstance(sequences, list | tuple) and len({np.shape(row) for row in sequences}) > 1:
+        return False
+    return np.ndim(sequences) == 2 and hasattr(labels, "__len__") and len(labels) == len(sequences)
+
+
+def _stratified(codes: np.ndarray, key: PRNGKeyArray) -> Int[np.ndarray, " labelled"]:
+    """The labelled sequences at random: two of each class, and then all classes in proportion."""
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    order = rng.permutation(np.flatnonzero(codes >= 0))
+    order = order[np.argsort(codes[order], kind="stable")]
+    counts = np.bincount(codes[order])
+    ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    shares = np.where(ranks < 2, 0, (ranks + 0.5) / np.repeat(counts, counts))
+    return order[np.argsort(shares, kind="stable")]
+
+
+class _Option(NamedTuple):
+    row: Candidate
+    tried: Tried
+    pooling: Pooling
+    model: Model
+    settings: dict[str, Any]
+
+
+def _option(
+    examples: _Examples,
+    pooling: Pooling,
+    model: Model,
+    method: str,
+    tried: Tried,
+    **settings: Any,
+) -> _Option:
+    error = float(np.mean(tried.scores.argmax(1) != examples.leading.codes))
+    row = Candidate(method, None, settings.get("size"), None, error)
+    return _Option(row, tried, pooling, model, settings)
+
+
+def _baselines(examples: _Examples) -> Iterator[_Option]:
+    inputs = Identity(examples.data.inputs.shape[1])
+    alone: Any = {"statistics": (), "differences": False, "backwards": False}
+    resampling = Pooling([1], segments=min(examples.steps, _RESAMPLED_STEPS), **alone)
+    *parts, x = examples.features(inputs, resampling)
+    sample, option = examples.as_sample(x, False), functools.partial(_option, examples, *parts)
+    yield option("most common class", most_common(sample))
+    yield option("nearest neighbour", nearest_neighbor(sample))
+    yield option("ridge on resampled inputs", kernel_ridge(sample))
+    *parts, x = examples.features(inputs, Pooling(examples.rates, segments=_SEGMENTS))
+    yield _option(examples, *parts, "ridge on pooled inputs", kernel_ridge(examples.as_sample(x)))
+
+
+def _reservoirs(examples: _Examples, key: PRNGKeyArray) -> Iterator[_Option]:
+    channels, rates = examples.data.inputs.shape[1], examples.rates
+    size = _NEURONS * min(channels, _MOST_CHANNELS)
+    for number, (radius, scale, bias) in enumerate(_RESERVOIRS):
+        settings = {"size": size, "spectral_radius": radius, "bias_scale": bias}
+        settings |= {"input_scale": scale / channels**0.5}
+        own = jax.random.fold_in(key, number) if number else key
+        network = ESN(channels, key=own, weights=cycle, **settings)
+        pooling, model, x = examples.features(network, Pooling(rates, segments=_SEGMENTS))
+        edge = len(STATISTICS) * x.shape[1] // (len(STATISTICS) + _SEGMENTS)
+        whole, parts = (examples.as_sample(own) for own in np.split(x, [edge], 1))
+        del x
+        scaling = jax.tree.map(lambda *a: np.concatenate(a), whole.scaling, parts.scaling)
+        both = Sample(np.hstack([whole.x, parts.x]), whole.y, scaling, whole.gram + parts.gram)
+        timeless, timed = pooling._having(segments=0), pooling._having(statistics=())
+        for method, chosen, *readout in [
+            ("reservoir, statistics", timeless, whole),
+            ("reservoir, statistics and segments", pooling, both),
+            ("reservoir, segments", timed, parts),
+            ("reservoir, segments, Gaussian kernel", timed, parts, True),
+        ]:
+            yield _option(examples, chosen, model, method, kernel_ridge(*readout), **settings)
