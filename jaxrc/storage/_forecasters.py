@@ -19,7 +19,8 @@ def check_forecaster(model: Forecaster, check_system: Callable[[Any], None]) -> 
     valid = isinstance(model._lowest, np.ndarray) and np.isin(model._lowest, (0, -np.inf)).all()
     require(valid and model._lowest.ndim == 1 and channels > 0, model, "_lowest", "0 or -inf")
     require(type(model._freedom) is float and model._freedom >= 1, model, "_freedom", "at least 1")
-    require(type(model._step) in (str, type(None)), model, "_step", "a string")
+    for field in ("_step", "series_name"):
+        require(isinstance(getattr(model, field), str | None), model, field, "a string")
     require_names(model, names=channels, known_names=known)
     kinds = set(map(type, model._members)) if type(model._members) is tuple else set()
     require(bool(kinds) and kinds <= {Direct, Loop}, model, "_members", "a tuple of forecasts")
@@ -33,6 +34,7 @@ def check_forecaster(model: Forecaster, check_system: Callable[[Any], None]) -> 
             continue
         check_static(member)
         require(member.known_lags <= member.lags, member, "known_lags", "at most its `lags`")
+        require(member.degree in (1, 2), member, "degree", "1 or 2")
         require(member.base in Direct.BASES, member, "base", f"one of {Direct.BASES}")
         group = channels if member.joint else 1
         if (reservoir := member.reservoir) is not None:
@@ -44,7 +46,11 @@ def check_forecaster(model: Forecaster, check_system: Callable[[Any], None]) -> 
         _check_arrays(member, **dict.fromkeys(given, (channels,)))
         if member.lags or member.weights is not None:
             width = member.width(channels, known, model.horizon)
-            _check_arrays(member, weights=(width, group * model.horizon))
+            regimes = 1 if member.thresholds is None else np.size(member.thresholds) + 1
+            _check_arrays(member, weights=(regimes, width, group * model.horizon))
+        if member.thresholds is not None:
+            _check_arrays(member, thresholds=(np.size(member.thresholds),))
+            require(not member.joint, member, "joint", "false, since it has regimes")
 
 
 def _check_arrays(part: Any, **shapes: tuple[int, ...]) -> None:

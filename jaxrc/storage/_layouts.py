@@ -64,7 +64,7 @@ class SavedClass(NamedTuple):
         return self.load(saved | {name: None for name in self.added if name not in saved})
 
 
-_FORECASTER_PUBLIC = "horizon period method names known_names"
+_FORECASTER_PUBLIC = "horizon period method names known_names series_name"
 
 LAYOUTS = {
     "jaxrc.Banded": SavedClass(Banded, "diagonals"),
@@ -118,7 +118,7 @@ LAYOUTS = {
         },
     ),
     "jaxrc.auto.Direct": SavedClass(
-        Direct, "base fill lags known_lags joint floor scale reservoir weights"
+        Direct, "base fill lags known_lags degree joint floor scale reservoir thresholds weights"
     ),
     "jaxrc.auto.Loop": SavedClass(Loop, "model shift scale low high"),
     "jaxrc.barron.Functional": SavedClass(

@@ -90,6 +90,12 @@ class Calendar(NamedTuple):
         return next((int(n) for n in counts if n.is_integer() and n <= _LONGEST_PERIOD), 1)
 
 
+def following_dates(series: Any, steps: int) -> Any:
+    """The index of the `steps` rows after a pandas object; `None` if its dates do not tell."""
+    calendar = Calendar.of("series", series, None)
+    return calendar and calendar.following(steps)
+
+
 def _range(like: Any, first: Any, step: Any, count: int) -> Any:
     import pandas as pd
 

@@ -20,15 +20,27 @@ _WASHOUT = 256
 _BLOCK_NUMBERS = 2**21
 # A forecast stays within the history's range, widened by this many times itself and its trend.
 _REACH = 2
+# States vary less than lags do, and share their penalty.
+_GAIN = 4
 
 
 class Features(NamedTuple):
     rows: Float[np.ndarray, "rows features"]
     """One for each origin, or unless the channels are joint, for each origin and channel."""
+    regime: Int[np.ndarray, " rows"]
     base: Forecasts
     scale: Float[np.ndarray, "origins 1 channels"]
     low: Float[np.ndarray, "origins 1 channels"]
     high: Float[np.ndarray, "origins 1 channels"]
+
+    def times(self, weights: Float[np.ndarray, "regimes features outputs"]) -> np.ndarray:
+        """Each row times the weights of its regime."""
+        if len(weights) == 1:
+            return self.rows @ weights[0]
+        products = np.empty((len(self.rows), weights.shape[2]))
+        for regime, own in enumerate(weights):
+            products[self.regime == regime] = self.rows[self.regime == regime] @ own
+        return products
 
 
 class Direct(Module):
@@ -40,7 +52,7 @@ class Direct(Module):
     """
 
     BASES: ClassVar = "naive", "mean", "drift", "seasonal naive", "seasonal drift"
-    SIGNALS: ClassVar = 3
+    SIGNALS: ClassVar = 5
     """The reservoir's inputs for each channel."""
 
     base: str = eqx.field(static=True)
@@ -48,13 +60,17 @@ class Direct(Module):
     """From how many rows before a gap is filled."""
     lags: int = eqx.field(static=True, default=0)
     known_lags: int = eqx.field(static=True, default=0)
+    degree: int = eqx.field(static=True, default=1)
+    """The highest power of the covariates."""
     joint: bool = eqx.field(static=True, default=False)
     """Whether the channels see each other. If not, each is a series, and all share the weights."""
     floor: Float[np.ndarray, " channels"] | None = None
     scale: Float[np.ndarray, " channels"] | None = None
     """`None` takes each history's own."""
     reservoir: ESN | None = None
-    weights: Float[np.ndarray, "features outputs"] | None = None
+    thresholds: Float[np.ndarray, " regimes-1"] | None = None
+    """The roughness at which each regime but the first begins."""
+    weights: Float[np.ndarray, "regimes features outputs"] | None = None
 
     def forecasts(self, data: Transforms, origins: Origins) -> Forecasts:
         """Those of the horizon from each origin."""
@@ -63,9 +79,9 @@ class Direct(Module):
 
     def read(self, features: Features, weights: np.ndarray | None) -> Forecasts:
         """The forecasts that these weights give."""
-        rows, forecasts, scale, low, high = features
+        _, _, forecasts, scale, low, high = features
         if weights is not None:
-            change = (rows @ weights).reshape(len(scale), scale.shape[2], -1).swapaxes(1, 2)
+            change = features.times(weights).reshape(len(scale), scale.shape[2], -1).swapaxes(1, 2)
             forecasts = np.clip(forecasts + scale * change, low, high)
         return from_logs(forecasts, self.floor)
 
@@ -73,7 +89,7 @@ class Direct(Module):
         """The number of features."""
         states = 0 if self.reservoir is None else self.reservoir.size
         own = (self.lags + 2) * (channels if self.joint else 1)
-        return own + known * (self.known_lags + steps) + states + 1
+        return own + known * self.degree * (self.known_lags + steps) + states + 1
 
     def blocks(
         self, data: Transforms, origins: Origins, steps: int
@@ -124,14 +140,19 @@ class Direct(Module):
                 data.panel.ahead(data.known, origins, steps).swapaxes(1, 2),
             )
             known = np.concatenate(known, 2).reshape(len(origins), -1)
+            known = np.hstack([known, known**2 - 1]) if self.degree > 1 else known
             # A covariate may take a series where it has never been.
             reach = reach + 10 * scale * np.abs(known).max(1, keepdims=True, initial=0)
             parts = [own.reshape(count, -1), known.repeat(count // len(origins), 0)]
             if self.reservoir is not None:
-                parts.append(self._states(self.reservoir, data, series, origins).reshape(count, -1))
+                states = self._states(self.reservoir, data, series, origins)
+                parts.append(_GAIN * states.reshape(count, -1))
             rows = np.concatenate([*parts, np.ones((count, 1))], 1)
         columns = (a[:, None] for a in (scale, low - reach, high + reach))
-        return Features(rows, base.swapaxes(1, 2), *columns)
+        regime = np.zeros(count, int)
+        if self.thresholds is not None:
+            regime = np.searchsorted(self.thresholds, series.roughness(last).ravel())
+        return Features(rows, regime, base.swapaxes(1, 2), *columns)
 
     def _states(
         self, reservoir: ESN, data: Transforms, series: Transformed, origins: Origins
@@ -147,7 +168,8 @@ class Direct(Module):
             return values - series.values[rows - back * (data.panel.position[rows] >= back)]
 
         level = (values - series.mean[rows]) / deviation
-        signals = level, change(1) / deviation, change(data.period) / _positive(series.scale[rows])
+        seasonal = (change(n * data.period) / _positive(series.scale[rows]) for n in (1, 7))
+        signals = level, change(1) / deviation, *seasonal, series.roughness(rows) + 1
         inputs = np.stack(signals, 2).clip(-10, 10)
         inputs = inputs.reshape(len(rows), -1, reservoir.input_size).swapaxes(0, 1)
         position = positions_in(np.tile(ends - firsts, len(inputs)))

@@ -1,5 +1,7 @@
 """What `auto.forecaster` fits."""
 
+import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
@@ -7,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri, stdtrit
 
-from ..._checks import as_real, require_host, require_precision, warn
+from ..._checks import as_names, as_real, require_host, require_precision, warn
 from ..._copying import Module
 from ..._text import count, outline
 from ._direct import Direct, Forecasts, Origins
@@ -31,6 +33,7 @@ class Forecaster(Module):
         method: How it forecasts, as in the table of candidates.
         names: Those of the channels, or `None`.
         known_names: Those of the covariates, or `None`.
+        series_name: The column that names each series in the command line's files, or `None`.
     """
 
     horizon: int = eqx.field(static=True)
@@ -38,6 +41,7 @@ class Forecaster(Module):
     method: str = eqx.field(static=True)
     names: tuple[str, ...] | None = eqx.field(static=True)
     known_names: tuple[str, ...] | None = eqx.field(static=True)
+    series_name: str | None = eqx.field(static=True, default=None, kw_only=True)
     _step: str | None = eqx.field(static=True)
     """That of the training dates, as pandas writes it."""
     _members: tuple[Direct | Loop, ...]
@@ -61,6 +65,22 @@ class Forecaster(Module):
     def known_channels(self) -> int:
         """The channels of `known`; 0 if it takes none."""
         return self._known_moments.shape[1]
+
+    def with_names(
+        self,
+        names: Iterable[str],
+        known_names: Iterable[str] | None = None,
+        series_name: str | None = None,
+    ) -> "Forecaster":
+        """The same forecaster, with the names by which a frame's or a file's columns are found."""
+        if not isinstance(series_name, str | None):
+            raise TypeError(f"`series_name` must be a string, but is {series_name!r}.")
+        if known_names is not None:
+            known_names = as_names("known_names", known_names, self.known_channels) or None
+        names = as_names("names", names, self.channels)
+        return dataclasses.replace(
+            self, names=names, known_names=known_names, series_name=series_name
+        )
 
     def predict(self, history: Any, known: Any = None) -> Any:
         """The `horizon` rows after a history.

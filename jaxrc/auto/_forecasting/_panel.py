@@ -1,5 +1,6 @@
 """Series with gaps and known covariates, on even steps and laid end to end."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ def read_panel(
     series: Any,
     known: Any,
     horizon: int,
-    columns: tuple[Columns, Columns],
+    columns: Sequence[Columns],
     step: str | None = None,
     future: bool = False,
 ) -> Panel:

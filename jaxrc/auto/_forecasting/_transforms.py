@@ -55,12 +55,18 @@ class Transformed(NamedTuple):
     low: Rows
     high: Rows
 
+    def roughness(self, rows: np.ndarray) -> Rows:
+        """The logarithm of `scale` over `deviation`: low where a series is smooth or repeats."""
+        deviation = self.deviation[rows]
+        return np.log(self.scale[rows] / np.where(deviation > 0, deviation, np.inf) + 1e-4)
+
 
 class Transforms:
     """A panel's transformed copies, each made once, and its standardised covariates."""
 
     def __init__(self, panel: Panel, period: int, shift: np.ndarray, scale: np.ndarray) -> None:
         self.panel, self.period, self._made = panel, period, dict[tuple, Transformed]()
+        self._has_gaps = np.isnan(panel.values).any(1).sum() > len(panel.lengths) * panel.horizon
         self.known = (panel.known - shift) / scale
         for start, end in zip(panel.starts, panel.ends + panel.horizon, strict=True):
             own = self.known[start:end]
@@ -70,6 +76,7 @@ class Transforms:
 
     def __call__(self, floor: np.ndarray | None = None, lag: int = 1) -> Transformed:
         """In logarithms, given a `floor`, and with gaps filled from `lag` rows before."""
+        lag = lag if self._has_gaps else 1
         if (name := (floor is not None and floor.tobytes(), lag)) not in self._made:
             panel = self.panel
             made = Transformed(*(np.empty_like(panel.values) for _ in Transformed._fields))

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.special import stdtrit
 
-from ._direct import Forecasts, Origins
+from ._direct import Direct, Forecasts, Origins
+from ._loop import Loop
 from ._model import LEVELS
 from ._transforms import Transforms
 
@@ -69,7 +70,17 @@ class Validation:
 
     def errors(self, forecasts: Forecasts, chosen: np.ndarray | slice = slice(None)) -> Errors:
         """Those of forecasts from the chosen origins."""
-        return ((forecasts - self._truth[chosen]) / self._unit[chosen]).clip(-1e30, 1e30)
+        errors = (forecasts - self._truth[chosen]) / self._unit[chosen]
+        return errors.clip(-1e30, 1e30).astype(np.float32)
+
+    def of(self, model: Direct | Loop) -> Errors:
+        """Those of one model, from all origins."""
+        return self.errors(model.forecasts(self.data, self.origins))
+
+    def joined(self, errors: list[Errors]) -> Errors:
+        """Those of the folds, in the order of the origins."""
+        places = np.concatenate([np.flatnonzero(fold.chosen) for fold in self.folds])
+        return errors[0] if len(errors) == 1 else np.concatenate(errors)[places.argsort()]
 
     def is_clearly_better(self, errors: Errors, other: Errors) -> bool:
         """Whether the error is lower, by more than luck over the horizon or in its first step."""

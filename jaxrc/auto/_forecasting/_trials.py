@@ -1,0 +1,72 @@
+"""The candidates that have been backtested, and the naive forecasts among them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._direct import Direct
+from ._loop import Loop
+from ._transforms import Transforms
+from ._validation import Errors, Validation, mase
+
+Members = tuple[Direct | Loop, ...]
+
+
+class Backtested(NamedTuple):
+    """A candidate, with its errors on the validation rows."""
+
+    method: str
+    settings: dict[str, Any]
+    errors: Errors
+    error: float
+    fit: Callable[[], Members]
+    """Fits it on all rows."""
+
+
+class Trials:
+    """Every candidate so far. It begins with the naive ones, of which `baseline` is kept."""
+
+    def __init__(self, data: Transforms, tick: Callable[[], Any]) -> None:
+        self.data, self.validation, self._tick = data, Validation(data), tick
+        self.tried: list[Backtested] = []
+        values, period = data.panel.values, data.period
+        self.bases = Direct.BASES[: None if 1 < period < data.panel.lengths.max() - 2 else 3]
+        least = np.where(values > 0, values, np.inf).min(0)
+        self.floor = None if (values < 0).any() else np.where(least < np.inf, least, 1)
+        """Where logarithms give way to a line; `None` if the series is not fit for them."""
+
+        # Naive forecasts need no fit, so nearly every row can tell them apart.
+        early, errors = Validation(data, early=True), {}
+        options = [(base, False) for base in self.bases]
+        options += [(b, True) for b in self.bases if "drift" in b and self.floor is not None]
+        for base, logs in options:
+            lag = period if base.startswith("seasonal") else 1
+            model = Direct(base, lag, floor=self.floor if logs else None)
+            errors[method := base + ", logs" * logs] = early.of(model)
+            settings = {"base": base, "logs": logs}
+            self.add(method, settings, self.validation.of(model), lambda model=model: (model,))
+        self.naive = list(self.tried)
+
+        # First steps do not overlap, so they are the best evidence of what kind of series this is.
+        first = {method: mase(own[:, :1]) for method, own in errors.items()}
+        kept = min((method for method in first if "drift" not in method), key=first.__getitem__)
+        for method, own in errors.items():
+            kept = method if early.is_clearly_better(own, errors[kept]) else kept
+        self.baseline = next(trial for trial in self.naive if trial.method == kept)
+        self.fill = period if first.get("seasonal naive", np.inf) < 2 * first["naive"] else 1
+        """From how many rows before gaps are best filled."""
+
+    def add(
+        self, method: str, settings: dict[str, Any], errors: Errors, fit: Callable[[], Members]
+    ) -> Backtested:
+        self.tried.append(Backtested(method, settings, errors, mase(errors), fit))
+        self._tick()
+        return self.tried[-1]
+
+    def or_baseline(self, trial: Backtested | None) -> Backtested:
+        """`trial`, if it beats every naive forecast, and the baseline clearly."""
+        if trial is None or any(own.error <= trial.error for own in self.naive):
+            return self.baseline
+        clearly = self.validation.is_clearly_better(trial.errors, self.baseline.errors)
+        return trial if clearly else self.baseline
