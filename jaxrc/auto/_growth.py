@@ -7,15 +7,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from ..core import Dataset
 from ..refinement import (
     MOST_WEIGHTS,
     Descent,
     Objective,
     Role,
     SmallNetwork,
+    at_rest,
+    gap_from_rest,
     race,
     random_network,
+    settling_rows,
+    well_scaled,
     with_readout,
+    with_restarts,
 )
 from ._committee import with_surrogates
 from ._linear import leading, modal
@@ -38,6 +44,9 @@ NEGLIGIBLE = 3e-4
 _ROWS_PER_WEIGHT, _MEMBERS = 40, 8
 # In the targets' deviations.
 _RUNAWAY = 10
+# Runs from rest may differ from a fit by this share of its error. They begin this many of the
+# targets' deviations away from it.
+_GAP, _SPAN = 0.5, 3
 # Work is counted in multiply-adds. A step on a long record uses only as many rows as this allows.
 _STEP_WORK, _ROW_WORK, _FIXED_WORK = 2e10, 2e4, 2e8
 
@@ -61,6 +70,8 @@ class Growth:
     def __init__(
         self,
         objective: Objective,
+        data: Dataset,
+        rest: np.ndarray,
         most_states: int,
         candidates: int,
         work: float,
@@ -70,7 +81,7 @@ class Growth:
         self._objective, self._orders = objective, [n for n in ORDERS if n < most_states]
         self._orders.append(most_states)
         self._candidates, self._work, self._spent = candidates, work, 0.0
-        self._rng, self._tick = rng, tick
+        self._data, self._rest, self._rng, self._tick = data, rest, rng, tick
         self._longest = max(own.roles.shape[1] for own in objective.windows if own.free)
         self._neutral = 1 + 1 / (objective.count(Role.FITTED) + objective.count(Role.HELD_OUT))
         """The spectral radius of an integrator: it may grow e-fold over the whole record."""
@@ -158,10 +169,11 @@ class Growth:
         self.fitted.append(found)
         return [found]
 
-    def finish(self, fitted: Fitted, whole: Objective, inputs: np.ndarray) -> SmallNetwork:
-        """The network after further steps on `whole`, whose record has these inputs.
+    def finish(self, fitted: Fitted, whole: Objective) -> tuple[Fitted, SmallNetwork]:
+        """The candidate, and its network after further steps on `whole`, at rest and well scaled.
 
-        Where rows are few, it also learns what several networks of its size agree on.
+        Where rows are few, it also learns what several networks of its size agree on. One that
+        does worse from rest than a linear model gives way to that.
         """
         descent, (n, k) = self._refit(fitted, whole), fitted.size
         few = whole.count(Role.FITTED) * len(whole.shift) < _ROWS_PER_WEIGHT * descent.size
@@ -173,11 +185,20 @@ class Growth:
             members = [self._refit(self.start("", own.best, own.starts), whole) for own in runners]
             bar = 1.5 * np.median([own.score for own in members])
             committee = [own.best for own in (descent, *members) if own.score <= bar]
-            taught = with_surrogates(whole, committee, inputs, self._rng)
+            taught = with_surrogates(whole, committee, self._data.inputs, self._rng)
             starts = [*descent.starts, np.zeros((len(taught.windows[-1].roles), n))]
             student = Fitted("", descent.best, starts, fitted.error)
             descent = self._runner(student, taught).advance(40, 10, self._tick)
-        return descent.best._replace(start=np.zeros(n))
+        if k:
+            plain = smallest_near([own for own in self.fitted if not own.network.hidden], _GAIN)
+            allowed = _GAP * fitted.error + NEGLIGIBLE + self._transient(plain, descent.best)
+            descent, gap = self._from_rest(descent, whole, allowed)
+            if gap and math.hypot(fitted.error, gap) > plain.error:
+                return self.finish(plain, whole)
+        network = self._at_rest(descent.best)
+        if n > _DENSE_STATES:  # A modal core keeps its zeros.
+            return fitted, network
+        return fitted, well_scaled(network, *descent.objective.visited(descent.errors))
 
     def _refit(self, fitted: Fitted, whole: Objective) -> Descent:
         """A few steps on `whole`, or none if they end worse than the network's validation."""
@@ -190,15 +211,49 @@ class Growth:
         steps = int(np.clip(0.15 * self._work / self._cost(whole, fitted.network), 3, 10))
         descent = self._runner(start, whole).advance(steps, 5, self._tick)
         sound = descent.score <= 2 * fitted.error + NEGLIGIBLE
-        return (
-            descent
-            if sound and self._is_tame(descent.best, descent.starts, whole)
-            else self._runner(start, whole)
-        )
+        if sound and self._is_tame(descent.best, descent.starts, whole):
+            return descent
+        return self._runner(start, whole)
 
     def order_after(self, states: int) -> int:
         """The next order of the search, if there is one."""
         return next((order for order in self._orders if order > states), self._orders[-1])
+
+    def _from_rest(
+        self, descent: Descent, whole: Objective, allowed: float
+    ) -> tuple[Descent, float]:
+        """The fit, repaired if runs from rest do not join it, and by how much they still miss it.
+
+        A fitted initial state can hide a second attractor, or a network that keeps time by itself.
+        """
+
+        def gap(own: Descent) -> float:
+            start, starts = self._at_rest(own.best), own.starts[: len(whole.windows)]
+            return max(gap_from_rest(start, whole, starts, self._data) - allowed, 0)
+
+        if not (before := gap(descent)):
+            return descent, 0
+        objective = with_restarts(descent.objective, self._data, self._rest)
+        start = np.tile(self._at_rest(descent.best).start, (len(objective.windows[-1].roles), 1))
+        fitted = Fitted("", descent.best, [*descent.starts, start], descent.score)
+        other = self._runner(fitted, objective).advance(40, 10, self._tick)
+        tame = self._is_tame(other.best, other.starts, objective)
+        better = tame and math.hypot(other.score, gap(other)) < math.hypot(descent.score, before)
+        return (other, gap(other)) if better else (descent, before)
+
+    def _transient(self, linear: Fitted, network: SmallNetwork) -> float:
+        """What the plant itself keeps of its initial state, in its outputs' deviations.
+
+        That is a mode of the linear model that drifts, or one that rings in the network's core too.
+        """
+        rows, core = settling_rows(self._data), linear.network.core
+        poles = np.linalg.eigvals(core[:, : len(core)])
+        drifting = np.abs(poles[rows * np.abs(np.angle(poles)) < np.pi]).max(initial=0)
+        radius = max(drifting, min(linear.network.radius, network.radius))
+        return _SPAN * min(radius, 1) ** rows
+
+    def _at_rest(self, network: SmallNetwork) -> SmallNetwork:
+        return at_rest(network._replace(start=np.zeros(network.states)), self._rest)
 
     @staticmethod
     def _is_tame(network: SmallNetwork, starts: list[np.ndarray], objective: Objective) -> bool:

@@ -25,7 +25,7 @@ from ..core import (
 )
 from ..families import Model
 from ..reduction import cost_of, reduce, small_network
-from ..refinement import REST_STEPS, Errors, Objective, at_rest, resting_input, resting_state
+from ..refinement import REST_STEPS, Errors, Objective, resting_input, resting_state
 from ._growth import NEGLIGIBLE, Fitted, Growth, smallest_near
 from ._linear import linear_starts
 from ._reservoirs import Fitter, Pair, driven, fed_back
@@ -82,7 +82,7 @@ def simulator(
     rng = np.random.default_rng(int(jax.random.bits(keys[0])))
     with progress(None, "Identifying", "steps") as bar, warnings.catch_warnings(action="ignore"):
         limits = min(most or _MOST_STATES, _MOST_STATES), budget, budget * _WORK
-        growth = Growth(record.objective(), *limits, rng, bar.update)
+        growth = Growth(record.objective(), record.data, record.rest, *limits, rng, bar.update)
         training = record.data.only(~record.held)
         growth.try_orders(linear_starts(training, limits[0], lambda n: growth.start("", n).error))
         baseline = growth.best.error
@@ -94,9 +94,8 @@ def simulator(
         # A reservoir is far larger, and the best of hundreds on those rows, so it must win clearly.
         least = min((row.error for row, _ in allowed), default=np.inf)
         if growth.best.error <= (1 + close) ** 3 * least + NEGLIGIBLE:
-            chosen = smallest_near(growth.fitted, close)
-            row, network = _row(chosen), growth.finish(chosen, record.whole(), record.data.inputs)
-            network = at_rest(network, record.rest).rescaled(*record.units)
+            chosen, network = growth.finish(smallest_near(growth.fitted, close), record.whole())
+            row, network = _row(chosen), network.rescaled(*record.units)
             parts = network.as_esn(record.dtype), network.as_readout(0, record.dtype)
             model = Model(record.scaling, *parts, to_device(np.int32(Status.SUCCESS)))
         else:

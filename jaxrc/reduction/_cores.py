@@ -13,6 +13,7 @@ from ..refinement import (
     count_weights,
     race,
     random_network,
+    well_scaled,
     with_readout,
 )
 from ._basis import Basis
@@ -42,7 +43,7 @@ class CoreBuilder:
         self, builder: NetworkBuilder, basis: Basis, data: ReductionData, seed: int
     ) -> None:
         self._builder, self._basis, self._rng = builder, basis, np.random.default_rng(seed)
-        self._objective = data.objective()
+        self._data, self._objective, self._restarts = data, data.objective(), False
         self._inputs, self._outputs = data.runs[0].inputs.shape[1], data.targets.shape[1]
         self._winners: dict[tuple[int, int], Descent] = {}
 
@@ -52,6 +53,15 @@ class CoreBuilder:
     def serves(self, states: int, neurons: int) -> bool:
         """Whether there is room for a core."""
         return 0 < states <= neurons and self._outputs <= _MOST_OUTPUTS
+
+    def use_restarts(self) -> None:
+        """Drop the winners so far, and fit in pieces from now on: a network did not forget."""
+        if not self._restarts:
+            self._objective, self._restarts = self._data.objective(restarts=True), True
+            self._winners.clear()
+
+    def has_dropped(self, runner: Descent) -> bool:
+        return runner.objective is not self._objective
 
     def winner(
         self, states: int, neurons: int, rival: ESN | None, tick: Callable[[], object]
@@ -69,7 +79,7 @@ class CoreBuilder:
             network = SmallNetwork.of(rival, np.zeros((self._outputs, rival.output_size + 1)))
             other = self._runner(network, f"{ONE_STEP}, refined", 1e-14)
             bar = other.score
-            if network.learning().sum() <= 2 * _USUAL_WEIGHTS:
+            if network.leak is not None and network.learning().sum() <= 2 * _USUAL_WEIGHTS:
                 runners.append(other)
         self._winners[key] = best = race(runners, self._share(states, neurons, _HEAT), tick)
         if not best.score < HOPELESS * bar:
@@ -88,11 +98,11 @@ class CoreBuilder:
         return self._share(runner.best.states, runner.best.states + runner.best.hidden, _STEPS)
 
     def network(self, runner: Descent, states: int, neurons: int) -> ESN:
-        """Its best network at this size, on whitened states, in the original's precision."""
+        """Its best network at this size, on well-scaled states, in the original's precision."""
         network = runner.best
         sampled = self._basis.run(network.as_esn(self._basis.dtype))
         if np.isfinite(sampled).all():
-            network = network.whitened(sampled)
+            network = well_scaled(network, sampled, self._basis.inputs)
         return resized_network(network.as_esn(self._basis.dtype), states, neurons)
 
     def _share(self, states: int, neurons: int, steps: int) -> int:

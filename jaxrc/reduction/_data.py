@@ -27,6 +27,7 @@ from ..core import (
 )
 from ..families import Model
 from ..refinement import Objective, resting_input
+from ._restarts import in_pieces
 
 
 class ReductionData(NamedTuple):
@@ -47,16 +48,25 @@ class ReductionData(NamedTuple):
     """The scaled input under which a model rests."""
     held: Bool[np.ndarray, " rows"]
     """The held-out rows of `validation`, with a target or not."""
+    lead: int | None = None
+    """In how many rows a network must forget its initial state, if it is held to that."""
 
     def parts(self) -> list[tuple[Dataset, np.ndarray]]:
         """Each of `runs`, with its held-out rows."""
         edges = np.cumsum([len(run.inputs) for run in self.runs])[:-1]
         return list(zip(self.runs, np.split(self.held_out, edges), strict=True))
 
-    def objective(self, rests: bool = True) -> Objective:
-        """What a refinement minimises, for a model that starts at rest or from its own state."""
+    def objective(self, rests: bool = True, restarts: bool = False) -> Objective:
+        """What a refinement minimises, for a model that starts at rest or from its own state.
+
+        With `restarts`, series are run in pieces, so that only a model that forgets can fit them.
+        """
         objective = Objective.of(self.targets[self.training])
         for run, held in self.parts():
+            if restarts and self.lead is not None:
+                # Pieces that are fitted get less time than those that judge, for a margin.
+                run, rows = in_pieces(run, np.ones_like(held), -(-2 * self.lead // 3))
+                held = held[rows]
             objective = objective.with_series(run, held)
         return objective.after_rest(self.rest) if rests else objective
 

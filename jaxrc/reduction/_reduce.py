@@ -37,6 +37,7 @@ from ._goal import PERFECT, Goal, check_baseline
 from ._log import Log, cost_of
 from ._neurons import NetworkBuilder
 from ._projection import as_part
+from ._restarts import forgetting_time
 from ._result import Reduction, Series
 from ._sizes import choose_reservoir
 from ._validator import Validator
@@ -144,6 +145,8 @@ def reduce(
         data.origins(horizon)
         outputs = run_outputs(model, data.given, cut=False)[1]
         check_forecasts("The outputs of `model`", outputs, model, data.given, data.training)
+    if network is not None:
+        data = data._replace(lead=forgetting_time(model, data.given, washout))
     probe_key, noise_key, readout_key = jax.random.split(as_key(key), 3)
     room = (len(data.targets), max(model.state_size, reservoir.output_size), 8)
     if balanced is None:

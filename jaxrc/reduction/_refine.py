@@ -21,12 +21,26 @@ from ..core import (
     system_dtype,
 )
 from ..families import ESN, Model, check_working, exact_form
-from ..refinement import MOST_WEIGHTS, Descent, Objective, SmallNetwork, at_rest, rests
+from ..refinement import (
+    MOST_WEIGHTS,
+    Descent,
+    Errors,
+    Objective,
+    SmallNetwork,
+    at_rest,
+    rests,
+    well_scaled,
+)
 from ..training import train
 from ._data import ReductionData, split_data
+from ._restarts import forgetting_time, in_pieces, is_unharmed
 from ._result import Series
 
 _FEWEST_FORCED, _WINDOW = 32, 256
+# A model that forgets is preferred, unless its error is this many times that of one that does not.
+_PRICE = 1.3
+# An NRMSE that the tail of an ordinary transient may add to an exact fit.
+_SLIGHT = 0.003
 
 
 def refine(
@@ -51,6 +65,7 @@ def refine(
         inputs: One series, a stack or a list of series, as for `fit`.
         targets: The same rows, with NaN where missing; `None` means the next row of `inputs`.
         washout: Steps at the start of each series that drive the model but are not scored.
+            A result that has not forgotten its initial state by then is fitted again, or warns.
         validation: A share of the rows, in stretches spread through the data, or an
             `(inputs, targets)` pair. The best model on those is returned, and training stops 30
             steps after the last gain there. `None` fits all rows.
@@ -118,17 +133,49 @@ def _by_levenberg_marquardt(
     else:
         objective = _closed_objective(model, data, max(washout, _FEWEST_FORCED), horizon)
     network = network.rescaled(-objective.shift / objective.scale, 1 / objective.scale)
-    descent = Descent(objective, network, np.random.default_rng(seed))
+    descent = Descent(objective, network, rng := np.random.default_rng(seed))
     if descent.converged:
         raise ValueError("`model` has no finite error on these inputs: it diverges on them.")
     before = np.sqrt(descent.errors.held_out).sum()
     with progress(steps, "Refining", "steps") as bar:
         descent.advance(steps, tick=bar.update)
-    if descent.best is network or np.sqrt(descent.errors.held_out).sum() > before:
+    best = descent.best
+    if horizon is None and best is not network:
+        ample = max(washout, int(data.given.lengths.max()) // 10)
+        lead = forgetting_time(model, data.given, washout or ample)
+        if lead is not None and not _forgets(best, data, objective, lead):
+            again = Descent(data._replace(lead=lead).objective(resting, True), network, rng)
+            with progress(steps, "Refining with restarts", "steps") as bar:
+                again.advance(steps, tick=bar.update)
+            if _errors(objective, again.best).score <= _PRICE * descent.score:
+                best = again.best
+            if not _forgets(best, data, objective, lead := max(lead, ample)):
+                warn(
+                    f"The refined model still depends on its initial state after {lead} steps, so "
+                    "it may fail on a series that begins otherwise. Raise `washout` if the "
+                    "system's memory is that long."
+                )
+    if best is network or np.sqrt(_errors(objective, best).held_out).sum() > before:
         return None
-    network, dtype = descent.best.rescaled(objective.shift, objective.scale), system_dtype(model)
+    if best.leak is None:
+        best = well_scaled(best, *objective.visited(_errors(objective, best)))
+    network, dtype = best.rescaled(objective.shift, objective.scale), system_dtype(model)
     network = at_rest(network, data.rest) if resting else network
     return model._around(network.as_esn(dtype), network.as_readout(model.readout.penalty, dtype))
+
+
+def _errors(objective: Objective, network: SmallNetwork) -> Errors:
+    return objective.errors(network, objective.starts(network))
+
+
+def _forgets(network: SmallNetwork, data: ReductionData, objective: Objective, lead: int) -> bool:
+    """Whether runs that begin only `lead` steps before the rows fit those as well."""
+    run, empty = data.runs[0], objective._replace(windows=[], lead=0)
+    network = at_rest(network, data.rest) if objective.lead else network
+    both = in_pieces(run, np.ones_like(run.used), lead)[0], run
+    fitted = (_errors(empty.with_series(own, np.zeros_like(own.used)), network) for own in both)
+    restarted, whole = (np.sqrt(errors.fitted) for errors in fitted)
+    return is_unharmed(restarted, whole + _SLIGHT)
 
 
 def _closed_objective(model: Model, data: ReductionData, lead: int, horizon: int) -> Objective:

@@ -148,6 +148,8 @@ class SizeSearch:
             trial = self._judge(
                 cores.network(runner, states, neurons), states, neurons, runner.label
             )
+            if cores.has_dropped(runner):
+                return self.refined(states, neurons, fully=fully)
             # A search goes on only if the present rate of progress would get there in time.
             limit = self._goal.baseline.error + self._goal.allowance
             rate = (runner.score / before) ** (left / _JUDGED_EVERY) if 0 < before < np.inf else 1
@@ -241,16 +243,18 @@ class SizeSearch:
         chosen = isinstance(original := self._basis.reservoir, ESN) and original.x0 is not None
         rests = method != _PROJECTION or not (validator.data.sampled.used[0] or chosen)
         moving, reservoir = reservoir, validator.at_rest(reservoir) if rests else reservoir
-        score, readout, _ = validator.examine(reservoir)
+        score, readout, forgets = validator.judge(reservoir)
         safe = validator.starts_in_range(reservoir, readout)
         doubted = not self._goal.allows(score, float(method == _PROJECTION))
         if rests and method in _ON_SAMPLES and doubted:
             # What was fitted on the sampled states alone may not find its way there from rest.
-            other = validator.examine(moving)[0]
+            other = validator.judge(moving)[0]
             if other.error < score.error - abs(other.error) / 10:
                 reservoir, score = moving, other
         excess = float(np.median(score.by_stretch - self._goal.baseline.by_stretch))
         trial = Trial(reservoir, states, neurons, score, excess, method, safe)
+        if self.cores is not None and trial.is_refined and not forgets:
+            self.cores.use_restarts()
         self._best[states, neurons] = best = min(
             self._best.get((states, neurons), trial),
             trial,

@@ -35,6 +35,7 @@ from ..training import fit_readout, regress
 from ._data import ReductionData
 from ._goal import Score
 from ._padded import pad_candidate, resize_readout
+from ._restarts import in_pieces, is_unharmed, restarted
 from ._result import Choice, Coordinates
 
 _FEWEST_FEATURES = 64
@@ -77,6 +78,15 @@ class Validator(NamedTuple):
         weights = to_device(np.asarray(decoder).T)
         return self._replace(lift=LinearReadout(weights, mean, to_device(0, mean.dtype)))
 
+    def judge(self, reservoir: AbstractSystem) -> tuple[Score, AbstractSystem | None, bool]:
+        """A candidate's score and readout, and whether it forgets. If not, restarts score it."""
+        score, readout, _ = self.examine(reservoir)
+        if self.data.lead is None or not math.isfinite(score.error):
+            return score, readout, True
+        other = self._restarted(reservoir, readout)
+        forgets = is_unharmed(other.by_output, score.by_output)
+        return (score if forgets else other), readout, forgets
+
     def examine(self, reservoir: AbstractSystem) -> tuple[Score, AbstractSystem | None, Status]:
         """The score on the held-out rows, the readout behind it, and the status of its fit."""
         data, readout, status = self.data, self.readout, Status.SUCCESS
@@ -88,18 +98,42 @@ class Validator(NamedTuple):
             readout, code = self._regress(features, data.training)
             if (status := Status(int(code))) not in (Status.SUCCESS, Status.LOW_PRECISION):
                 return _DIVERGED, None, status
+        if self.horizon is None:
+            return self._one_step(features[data.held_out], readout), readout, status
+        origins = data.origins(self.horizon)
+        return self._closed(reservoir, readout, data.validation, origins), readout, status
+
+    def _restarted(self, reservoir: AbstractSystem, readout: AbstractSystem | None) -> Score:
+        """The score on the same rows, in runs that begin only the data's `lead` before them."""
+        data, reservoir = self.data, pad_candidate(reservoir, reservoir_of(self.model))
+        assert data.lead is not None
         if self.horizon is not None:
-            model = self._assemble(reservoir, readout)
-            loop = self.horizon, data.origins(self.horizon), loop_order(model)
-            evaluation = Evaluation.of(data.validation, valid_time, *loop)
-            steps = evaluation(model, cut=False).astype(np.float64)
-            return Score(-float(steps.mean()), -steps, -steps.mean()), readout, status
-        rows = data.held_out
-        held = Dataset(features[rows], data.targets[rows], rows[rows])
+            origins = data.origins(self.horizon)
+            cut = restarted(data.validation, origins, origins + self.horizon, data.lead)[0]
+            return self._closed(reservoir, readout, cut, cut.starts + cut.lengths - self.horizon)
+        cut = in_pieces(data.runs[-1], data.held, data.lead)[0]
+        features = self._features(reservoir, (cut,))[cut.used]
+        return self._one_step(features, readout) if np.isfinite(features).all() else _DIVERGED
+
+    def _one_step(self, features: Features, readout: AbstractSystem | None) -> Score:
+        targets = self.data.targets[self.data.held_out]
+        held = Dataset(features, targets, np.ones(len(targets), bool))
         reader = _Replay.of(features) if readout is None else readout
         errors = Evaluation.of(held, _errors)(reader, cut=False)[0].astype(np.float64)
-        by_output, by_stretch = np.split(errors[1:], [data.targets.shape[1]])
-        return Score(float(errors[0]), by_stretch, by_output), readout, status
+        by_output, by_stretch = np.split(errors[1:], [targets.shape[1]])
+        return Score(float(errors[0]), by_stretch, by_output)
+
+    def _closed(
+        self,
+        reservoir: AbstractSystem,
+        readout: AbstractSystem | None,
+        data: Dataset,
+        origins: np.ndarray,
+    ) -> Score:
+        model = self._assemble(reservoir, readout)
+        evaluation = Evaluation.of(data, valid_time, self.horizon, origins, loop_order(model))
+        steps = evaluation(model, cut=False).astype(np.float64)
+        return Score(-float(steps.mean()), -steps, -steps.mean())
 
     def at_rest(self, reservoir: Any) -> AbstractSystem:
         """A network or a projection that starts where the resting input leaves it."""
@@ -120,7 +154,7 @@ class Validator(NamedTuple):
 
     def again(self, choice: Choice) -> Choice:
         """A network that another validator chose, with the error of its lifted states here."""
-        score = self.lifting(choice.coordinates).examine(choice.reservoir)[0]
+        score = self.lifting(choice.coordinates).judge(choice.reservoir)[0]
         return choice._replace(score=score)
 
     def finish(self, choice: Choice) -> tuple[AbstractSystem, Status]:

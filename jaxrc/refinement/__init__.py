@@ -2,6 +2,7 @@
 
 from ._activation import activate
 from ._descent import MOST_WEIGHTS, Descent, race, with_readout
+from ._from_rest import gap_from_rest, settling_rows, with_restarts
 from ._network import SmallNetwork, count_weights, random_network
 from ._objective import (
     REST_STEPS,
@@ -15,3 +16,4 @@ from ._objective import (
     resting_state,
     rests,
 )
+from ._scaling import well_scaled

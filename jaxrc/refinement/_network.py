@@ -13,8 +13,6 @@ from ..linalg import Dense, as_dense
 from ._activation import activate
 
 Matrix = Float[np.ndarray, "rows columns"]
-# Whitening magnifies a direction at most by the root of its inverse, and the weights into it too.
-_LEAST_VARIANCE = 1e-4
 
 
 class SmallNetwork(NamedTuple):
@@ -28,6 +26,8 @@ class SmallNetwork(NamedTuple):
     activation: Activation
     leak: Float[np.ndarray, "*states"] | None = None
     """That of a network without linear neurons, whose `core` holds only 1 - leak and a constant."""
+    core_leak: float = 1.0
+    """That with which a linear core is written as an `ESN`. It does not change the map."""
 
     @staticmethod
     def of(network: ESN, readout: Matrix) -> "SmallNetwork":
@@ -78,9 +78,10 @@ class SmallNetwork(NamedTuple):
         """The network, with a linear neuron for each state unless it has a leak."""
         n, activation = self.states, self.activation
         if self.leak is None:
-            inner, E = np.vstack([self.core, self.inner]), np.hstack([np.eye(n), self.outer])
+            e, leak = np.zeros(n), self.core_leak
+            core = (self.core - (1 - leak) * np.eye(*self.core.shape)) / leak
+            inner, E = np.vstack([core, self.inner]), np.hstack([np.eye(n), self.outer / leak])
             activation = LinearCore(n, activation) if self.hidden else jax.nn.identity
-            e, leak = np.zeros(n), 1
         else:
             inner, leak = self.inner, self.leak
             E, e = self.outer / leak.reshape(-1, 1), self.core[:, -1] / leak
@@ -150,14 +151,6 @@ class SmallNetwork(NamedTuple):
         readout = np.column_stack([self.readout[:, :-1] @ basis, self.read(origin)])
         parts = inverse @ core, self.inner @ change, inverse @ self.outer, readout
         return SmallNetwork(*parts, inverse @ (self.start - origin), *self[5:])
-
-    def whitened(self, z: Float[np.ndarray, "rows states"]) -> "SmallNetwork":
-        """The same map, on states that are about uncorrelated and standard where z was sampled."""
-        spread = z.std(0)
-        spread = np.where(spread > 1e-9, spread, 1)
-        variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(z.T / spread[:, None])))
-        root = directions * np.sqrt(np.maximum(variances, _LEAST_VARIANCE)) @ directions.T
-        return self.in_basis(spread[:, None] * root, z.mean(0))
 
     def grown(self, states: int, hidden: int, rng: np.random.Generator) -> "SmallNetwork":
         """A larger network with the same outputs. What is new reads the rest, and is not read."""

@@ -256,6 +256,17 @@ class Objective(NamedTuple):
         y = [windows.targets[own] for windows, own in zip(self.windows, rows, strict=True)]
         return np.concatenate(z), np.concatenate(y)
 
+    def visited(self, errors: Errors) -> tuple[np.ndarray, np.ndarray]:
+        """The states that the scored rows read, in order, and their inputs, with the loop open."""
+        z, u = [], []
+        for windows, run in zip(self.windows, errors.runs, strict=True):
+            rows = np.isin(windows.roles[:, 1:], (Role.FITTED, Role.HELD_OUT))
+            if windows.forced is not None:
+                rows = np.broadcast_to(np.arange(1, rows.shape[1] + 1) < windows.forced, rows.shape)
+            z.append(run.states[:, :-1][rows])
+            u.append(windows.inputs[:, 1:][rows])
+        return np.concatenate(z), np.concatenate(u)
+
 
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:

@@ -149,11 +149,40 @@ def test_the_result_forecasts_refits_and_reduces_again(model, reduction):
     assert_allclose(again.model(INPUTS)[WASHOUT:], exact(INPUTS)[WASHOUT:], atol=1e-4)
 
 
-@pytest.mark.xfail(reason="A refined network can drift on a new series, unseen by its validation.")
 def test_a_smaller_network_holds_on_a_new_series(reduction):
     small = reduction.model
     smaller = reduce(small, INPUTS, TARGETS, states=8, neurons=12, washout=WASHOUT, tolerance=0.03)
     assert new_error(smaller.model) <= new_error(small) + 0.03
+
+
+def error_in_other_phases(model, washout=WASHOUT):
+    pairs = ((model(NEW_INPUTS[first:]), NEW_TARGETS[first:]) for first in (7, 100, 333))
+    return max(nrmse(outputs[washout:], targets[washout:]) for outputs, targets in pairs)
+
+
+@pytest.mark.slow
+def test_a_reduction_of_a_periodic_record_holds_in_any_phase(model):
+    found = reduce(model, INPUTS, TARGETS, **SIZES, key=jax.random.key(1))
+    assert error_in_other_phases(found.model) < 1.25 * found.error < error_in_other_phases(model)
+
+
+@pytest.mark.parametrize("washout", [0, pytest.param(WASHOUT, marks=pytest.mark.slow)])
+def test_so_does_a_refinement(washout):
+    tiny = jaxrc.fit(jaxrc.ESN(1, 8, key=jax.random.key(1)), INPUTS, TARGETS, washout=WASHOUT)
+    refined = jaxrc.refine(tiny, INPUTS, TARGETS, washout=washout)
+    assert error_in_other_phases(refined, washout or 100) < 0.6 * error_in_other_phases(tiny)
+
+
+@pytest.mark.slow
+def test_so_does_a_simulator():
+    found = jaxrc.auto.simulator(INPUTS, TARGETS, budget=12, key=jax.random.key(1))
+    assert error_in_other_phases(found.model, 200) < 1.25 * found.error < found.baseline
+
+
+def test_a_network_that_keeps_time_by_itself_is_scored_by_restarts(model, monkeypatch):
+    monkeypatch.setattr("jaxrc.reduction._cores.CoreBuilder.use_restarts", lambda _: None)
+    found = reduce(model, INPUTS, TARGETS, **SIZES, key=jax.random.key(1))
+    assert error_in_other_phases(found.model) < 1.25 * found.error
 
 
 def test_the_search_finds_a_small_model_within_the_tolerance(dtype, capsys):

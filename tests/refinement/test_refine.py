@@ -7,6 +7,7 @@ import pytest
 
 import jaxrc
 from jaxrc.metrics import nrmse
+from jaxrc.refinement import free_run, random_network, well_scaled
 
 RANDOM = np.random.default_rng(0)
 INPUTS, FRESH = RANDOM.normal(size=(2, 700, 2))
@@ -91,3 +92,39 @@ def test_bad_arguments(change, message):
         jaxrc.refine(start, **{"inputs": INPUTS, "targets": targets} | change)
     with pytest.raises(TypeError, match="on the host"):
         jax.jit(lambda u: jaxrc.refine(start, u, targets))(INPUTS)
+
+
+def test_a_memory_beyond_the_washout_is_kept_with_a_warning():
+    def level(u):
+        return jaxrc.LinearSystem([[0.99]], [[0.1, 0.0]], [[1.0]])(u)
+
+    network = jaxrc.ESN(2, 2, key=None, spectral_radius=0.5, input_scale=0.1, leak=0.5)
+    model = jaxrc.fit(network, INPUTS, level(INPUTS), washout=10)
+    with pytest.warns(UserWarning, match="still depends on its initial state"):
+        refined = jaxrc.refine(model, INPUTS, level(INPUTS), washout=10, steps=60)
+    assert nrmse(refined(INPUTS)[10:], level(INPUTS)[10:]) < 0.05
+
+
+@pytest.mark.parametrize("poles", [(0.9, -0.5), (0.9999, 0.99)])
+def test_scaling_keeps_the_map_and_lets_it_survive_16_bits(poles):
+    rng = np.random.default_rng(1)
+    network = random_network(2, 2, 3, 1, jnp.tanh, rng)
+    gain = (1 - np.abs(poles))[:, None]
+    core = np.column_stack([np.diag(poles), gain**0.5 * network.core[:, 2:]])
+    network = network._replace(core=core, outer=gain * network.outer, readout=np.ones((1, 3)))
+    skewed = network.in_basis(np.array([[1, 1], [1, 1.001]]), np.zeros(2))
+    z = free_run(skewed, skewed.start[None], INPUTS[None])[0]
+    scaled, exact = well_scaled(skewed, z[:-1], INPUTS[1:]), outputs_of(network)
+
+    def rounded(a):
+        unit = np.abs(a).max() / 32767
+        return (a / unit).round() * unit if a.ndim == 2 else a
+
+    np.testing.assert_allclose(outputs_of(scaled), exact, atol=1e-6)
+    assert (scaled.core_leak < 1) == (min(poles) > 0.9)
+    assert nrmse(outputs_of(scaled, rounded), exact) < 2e-4
+    assert nrmse(outputs_of(skewed, rounded), exact) > 1e-2
+
+
+def outputs_of(network, change=lambda a: a):
+    return network.read(np.asarray(jax.tree.map(change, network.as_esn())(FRESH)))
