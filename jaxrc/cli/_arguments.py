@@ -10,6 +10,7 @@ from typing import Any
 from ._table import Dialect
 
 _FILE = "a .csv, .tsv, .xlsx, .parquet, .mat or .npy file, or text of whitespace-separated numbers"
+_SIZE = 1000
 _SERIES = "write the rows to a .csv, .tsv, .txt or .npy file (default: CSV on standard output)"
 
 
@@ -39,19 +40,25 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(argv)
     if getattr(options, "thousands", None) == getattr(options, "decimal", "."):
         parser.error(f"--thousands and --decimal are both {options.decimal!r}")
+    if options.command == "fit":
+        if options.horizon is None and (options.period or options.series):
+            parser.error("--period and --series need --horizon")
+        if options.horizon is not None and options.size is not None:
+            parser.error("--horizon chooses the size itself, so leave out --size")
+        options.size = options.size or _SIZE
     return options
 
 
 def _fit(command: argparse.ArgumentParser) -> None:
-    """Train an echo state network, and reduce it.
+    """Choose a forecaster of --horizon steps; or train an echo state network, and reduce it.
 
-    Both models and a linear one are tested on the last fifth of the series. Targets that are also
-    inputs are predicted for the next row, and others for the same row. Set JAX_ENABLE_X64=1 for
-    float64.
+    Without --horizon, both networks and a linear model are tested on the last fifth of the series.
+    Targets that are also inputs are predicted for the next row, and others for the same row. Set
+    JAX_ENABLE_X64=1 for float64.
     """
     add = command.add_argument
     add("file", nargs="?", metavar="FILE", help=f"{_FILE} (default: a generated series)")
-    add("--size", **_whole(1), default=1000, help="neurons of the full network (default: 1000)")
+    add("--size", **_whole(1), help=f"neurons of the full network (default: {_SIZE})")
     sizes = command.add_mutually_exclusive_group()
     sizes.add_argument(
         "--tolerance",
@@ -65,6 +72,15 @@ def _fit(command: argparse.ArgumentParser) -> None:
         action="store_true",
         help="for targets that are not inputs: choose a small linear or nonlinear model of a plant",
     )
+    sizes.add_argument(
+        "--horizon",
+        **_whole(1),
+        help="for real series: choose the best forecaster of this many rows, by backtests",
+    )
+    add(
+        "--period", **_whole(1), help="with --horizon, the rows of a season (default: by the dates)"
+    )
+    add("--series", metavar="COLUMN", help="with --horizon, the column that names each series")
     add("--seed", **_SEED, help="seed of the weights and the reduction (default: 0)")
     add("--output", metavar="PATH", help="save the model")
     _data(command, "the targets", "the inputs, or else every column")
@@ -83,10 +99,18 @@ def _predict(command: argparse.ArgumentParser) -> None:
 
 
 def _forecast(command: argparse.ArgumentParser) -> None:
-    """Continue a series, feeding a model its own outputs."""
+    """Continue a series."""
     add = command.add_argument
     add("file", metavar="FILE", help=f"the history: {_FILE}")
-    add("--steps", **_whole(1), help="rows to forecast (default: those of --known)")
+    rows = "rows to forecast (default: the model's horizon, or those of --known)"
+    add("--steps", "--horizon", **_whole(1), help=rows)
+    add("--level", type=_level, metavar="SHARE", help="add an interval, such as 0.9 for 90%%")
+    add("--series", metavar="COLUMN", help="what names each series (default: the model's)")
+    add(
+        "--dates",
+        action=argparse.BooleanOptionalAction,
+        help="write each row's date (default: for a model that was fitted with --horizon)",
+    )
     add("--known", metavar="FILE", help="the future of any inputs that the model does not predict")
     add("--output", metavar="PATH", help=_SERIES)
     _data(command, "the model's", None)
@@ -188,6 +212,7 @@ _encoding = _checked(
     lambda text: "a".encode(text),
     "an encoding, such as cp1252",
 )
+_level = _checked(float, lambda x: 0 < x < 1, "a share between 0 and 1, such as 0.9")
 _TOLERANCE: dict[str, Any] = {
     "type": _checked(float, lambda x: 0 <= x < math.inf, "a finite number of at least 0"),
     "metavar": "NRMSE",

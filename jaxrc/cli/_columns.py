@@ -51,10 +51,10 @@ def find(table: Table, names: Iterable[str], source: str) -> list[int]:
 
 
 def usable(table: Table) -> list[int]:
-    """Every column but the time. It warns of others that it leaves out: empty or dated ones."""
+    """Every column but the time and the series' names. It warns of empty or dated ones."""
     places = []
     for place, column in enumerate(table.columns):
-        if table.time and place in table.time.places:
+        if place == table.series or (table.time and place in table.time.places):
             continue
         named = table.header is None or table.header[place]
         if (

@@ -11,6 +11,9 @@ import numpy as np
 from .._atomic import atomic_write
 from .._frames import Spacing
 from .._text import count, status_name
+from .._times import rises
+from ..auto import Forecaster
+from ..auto._forecasting import following_dates
 from ..core import AbstractSystem, system_dtype, traits
 from ..reduction import reduce
 from ..storage import save
@@ -26,6 +29,7 @@ from ._data import (
     open_known,
     open_table,
 )
+from ._forecasting import continue_series
 from ._models import (
     as_system,
     compare,
@@ -39,7 +43,7 @@ from ._models import (
 from ._outputs import check_series_output, write_series
 from ._report import Report
 from ._table import Table
-from ._time import check_times, rows_after
+from ._time import as_dated, check_times, rows_after, times_after
 
 
 def run_predict(saved: Any, options: Namespace, report: Report) -> None:
@@ -88,9 +92,16 @@ def _classify(classifier: Classifier, options: Namespace, report: Report) -> Non
 
 
 def run_forecast(saved: Any, options: Namespace, report: Report) -> None:
-    """Continue the file in closed loop."""
+    """Continue the file: by a network in closed loop, or by a `Forecaster`."""
     check_series_output(options.output, report)
+    if isinstance(saved, Forecaster):
+        return continue_series(saved, options, report)
     model = as_system(saved, options.model)
+    if options.level is not None or options.series is not None:
+        raise ValueError(
+            "--level and --series are for a model of `jaxrc fit --horizon`, which "
+            f"`{options.model}` is not."
+        )
     if is_forecaster(model) is False or model.input_size < model.output_size:
         raise ValueError(
             f"`{options.model}` does not predict its own inputs, so it cannot continue a series. "
@@ -115,10 +126,20 @@ def run_forecast(saved: Any, options: Namespace, report: Report) -> None:
     predicted = np.asarray(forecast(model, data.inputs, steps, known=known))
     own = tuple(data.input_names[place] for place in fed)
     names = output_names(model, data._replace(target_names=own))
-    write_series(options.output, predicted, names, "forecast", report)
+    labels = {"dates": _dates_after(table, data, predicted)} if options.dates else {}
+    write_series(options.output, predicted, names, "forecast", report, labels)
     if options.plot is not None:
         history = data.inputs[-2 * steps :, fed]
         _figures.draw(options.plot, "Forecast", predicted, None, names, history=history)
+
+
+def _dates_after(table: Table, data: Data, predicted: np.ndarray) -> tuple[str, list[Any]]:
+    if data.times is None or not rises(data.times):
+        raise ValueError(f"--dates needs rising times in `{table.path}`; see --time.")
+    if data.times.dtype.kind == "M":
+        later = following_dates(as_dated(data.inputs, data.times), len(predicted))
+        predicted = as_dated(predicted, later.to_numpy())
+    return times_after(table, [data.times], [predicted])
 
 
 def _known(
@@ -136,7 +157,11 @@ def _known(
         return None
     if not size:
         raise ValueError(f"`{options.model}` predicts all its inputs, so leave out --known.")
-    table = rows_after(open_known(options.known, options, history), past.times, options.steps)
+    table = open_known(options.known, options, history)
+    if table.time is not None:
+        rows = rows_after(table.path, table.time.values, past.times, options.steps)
+        time = table.time._replace(values=table.time.values[rows])
+        table = table._replace(columns=[column[rows] for column in table.columns], time=time)
     check_times(table, Spacing.RISING)
     places = by_names(table, names if table.header else None, size)
     if len(places) != size:
@@ -205,6 +230,9 @@ def run_info(saved: Any, options: Namespace, report: Report) -> None:
     """What the file holds."""
     size, kind = os.path.getsize(options.model), type(saved).__name__
     report.show("File", f"{options.model}, {count(size, 'byte')}", file=options.model, bytes=size)
+    if isinstance(saved, Forecaster):
+        facts = "horizon", "period", "method", "names", "known_names", "series_name"
+        return report.write(f"\n{saved!r}", kind=kind, **{f: getattr(saved, f) for f in facts})
     model = saved.model if isinstance(saved, Classifier) else saved
     for side in ("input", "output"):
         names = getattr(model, f"{side}_names", None)

@@ -83,13 +83,13 @@ def for_model(table: Table, options: Namespace, model: AbstractSystem, scored: b
     check_times(table, schema_of(model).spacing)
     input_names, output_names = (getattr(model, f"{s}_names", None) for s in ("input", "output"))
     if options.inputs:
-        inputs = _in_order(table, options.inputs, input_names, "--inputs")
+        inputs = in_order(table, options.inputs, input_names, "--inputs")
     else:
         inputs = by_names(table, input_names, model.input_size)
     require_columns(table, inputs, model.input_size, "input", "--inputs")
     targets = []
     if scored and options.targets:
-        targets = _in_order(table, options.targets, output_names, "--targets")
+        targets = in_order(table, options.targets, output_names, "--targets")
         require_columns(table, targets, model.output_size, "output", "--targets")
     elif scored and is_forecaster(model):
         targets = [inputs[place] for place in fed_places(model)]
@@ -101,9 +101,7 @@ def for_model(table: Table, options: Namespace, model: AbstractSystem, scored: b
     return gather(table, inputs, targets, options.gaps, system_dtype(model), is_forecaster(model))
 
 
-def _in_order(
-    table: Table, given: list[str], names: Sequence[str] | None, option: str
-) -> list[int]:
+def in_order(table: Table, given: list[str], names: Sequence[str] | None, option: str) -> list[int]:
     """The columns that an option gives. One that has a name of the model's takes that place."""
     places = find(table, given, option)
     if names is None or len(names) != len(places):
@@ -177,24 +175,14 @@ def gather(
             f"{both[0]!r} is among both the inputs and the targets. To forecast the next row, "
             "every target must be an input, and come first; to predict the same row, none may be."
         )
-    if len(set(names.values())) < len(names):
-        find(table, names.values(), "the command")
-    if len(lengths := {len(table.columns[place]): names[place] for place in places}) > 1:
-        (rows, name), (others, other), *_ = lengths.items()
-        raise ValueError(
-            f"`{table.path}` has {rows} values of {name!r} and {others} of {other!r}; name "
-            "variables of one length with --inputs and --targets."
-        )
-    values = np.stack([numbers(table, place) for place in places], axis=1)
-    check_values(table.path, values, dtype, missing=True)
-    columns = [_describe(table, *pair) for pair in zip(names.values(), values.T, strict=True)]
+    values, columns = read_columns(table, places, dtype)
     rows, kept = len(values), _kept_rows(table, values[:, : len(inputs)], columns, gaps)
     values = values[kept]
     wanted = values[:, [places.index(place) for place in targets]]
     warn_of_partial_rows(wanted, [names[place] for place in targets], few=True)
     whole = inputs == targets == list(range(len(table.columns)))
     return Data(
-        _held(values[:, : len(inputs)]),
+        held(values[:, : len(inputs)]),
         wanted if targets else None,
         tuple(names[place] for place in inputs),
         tuple(names[place] for place in targets),
@@ -205,6 +193,24 @@ def gather(
         table.time.values[kept] if table.time and len(table.time.values) == rows else None,
         describe_time(table),
     )
+
+
+def read_columns(
+    table: Table, places: list[int], dtype: np.dtype
+) -> tuple[Series, list[dict[str, Any]]]:
+    """Their numbers, with NaN in the gaps, and each one's name, range and count of gaps."""
+    names = {place: name_of(table, place) for place in places}
+    if len(set(names.values())) < len(names):
+        find(table, names.values(), "the command")
+    if len(lengths := {len(table.columns[place]): names[place] for place in places}) > 1:
+        (rows, name), (others, other), *_ = lengths.items()
+        raise ValueError(
+            f"`{table.path}` has {rows} values of {name!r} and {others} of {other!r}; name "
+            "variables of one length with --inputs and --targets."
+        )
+    values = np.stack([numbers(table, place) for place in places], axis=1)
+    check_values(table.path, values, dtype, missing=True)
+    return values, [_describe(table, *pair) for pair in zip(names.values(), values.T, strict=True)]
 
 
 def _describe(table: Table, name: str, values: Float[np.ndarray, " time"]) -> dict[str, Any]:
@@ -231,7 +237,7 @@ def _kept_rows(
     return ~absent.any(axis=1)
 
 
-def _held(series: Series) -> Series:
+def held(series: Series) -> Series:
     """Each gap filled with the value before it, or at the start with the first one."""
     known = ~np.isnan(series)
     rows = np.where(known, np.arange(len(series))[:, None], known.argmax(axis=0))

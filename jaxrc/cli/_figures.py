@@ -1,11 +1,14 @@
 """The picture that `--plot` draws."""
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from .._atomic import atomic_write
 from ..reduction import Reduction
+from ._panel import Panel
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MOST_CHANNELS = 6
@@ -29,8 +32,6 @@ def draw(
     history: Any = None,
 ) -> None:
     """A panel for each of the first channels, and one for the singular values of a reduction."""
-    from matplotlib.figure import Figure
-
     from .. import plot
 
     rows = slice(None)
@@ -40,14 +41,40 @@ def draw(
         title = f"{title}, in {_MOST_CHANNELS} of {len(names)} channels"
     channels = range(min(len(names), _MOST_CHANNELS))
     values = reduction is not None and reduction.singular_values is not None
-    panels = len(channels) + values
-    figure = Figure(figsize=(9, 0.6 + 2.4 * panels), layout="constrained")
-    axes = figure.subplots(panels, squeeze=False)[:, 0]
+    with _axes(path, title, len(channels) + values) as axes:
+        for channel in channels:
+            own = [None if a is None else a[rows, channel] for a in (predicted, truth, history)]
+            plot.forecast(own[0], own[1], history=own[2], names=[names[channel]], ax=axes[channel])
+        if values:
+            plot.singular_values(reduction, ax=axes[-1])
+
+
+def draw_forecasts(
+    path: str, title: str, names: Sequence[str], panel: Panel, found: Sequence[Sequence[Any]]
+) -> None:
+    """The first channels of the first series. `found` holds the forecasts, and then any bounds."""
+    from .. import plot
+
+    lines = list(itertools.product(enumerate(panel), enumerate(names)))
+    if len(lines) > _MOST_CHANNELS:
+        title = f"{title}: {_MOST_CHANNELS} of {len(lines):,} lines"
+    with _axes(path, title, len(lines[:_MOST_CHANNELS])) as axes:
+        for ax, ((place, series), (channel, name)) in zip(axes, lines, strict=False):
+            parts = panel[series].dated(), *(part[place] for part in found)
+            history, middle, *bounds = (getattr(own, "iloc", own)[:, channel] for own in parts)
+            shown = {"history": history[-max(4 * len(middle), 48) :], "ax": ax}
+            label = f"{series}: {name}" if series else name
+            plot.forecast(middle, interval=tuple(bounds) or None, names=[label], **shown)
+
+
+@contextlib.contextmanager
+def _axes(path: str, title: str, count: int) -> Iterator[Any]:
+    """A column of axes, which is then saved."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(9, 0.6 + 2.4 * count), layout="constrained")
+    axes = figure.subplots(count, squeeze=False)[:, 0]
     axes[0].set_title(title)
-    for channel in channels:
-        own = [None if a is None else a[rows, channel] for a in (predicted, truth, history)]
-        plot.forecast(own[0], own[1], history=own[2], names=[names[channel]], ax=axes[channel])
-    if values:
-        plot.singular_values(reduction, ax=axes[-1])
+    yield axes
     with atomic_write(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:].lower())

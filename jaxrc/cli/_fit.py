@@ -22,6 +22,7 @@ from ..training import fit
 from ..weights import diagonals
 from . import _figures
 from ._data import Data, Series, for_fitting, open_table
+from ._forecasting import fit_forecaster
 from ._models import compare, error_of, output_names, outputs_of, show_data
 from ._report import Report
 from ._table import Dialect, Table
@@ -40,6 +41,8 @@ Models = dict[str, Any]
 def run_fit(options: Namespace, report: Report) -> None:
     """Do the whole job. The test rows are used for nothing but the printed errors."""
     table = _generated(options) if options.file is None else open_table(options.file, options)
+    if options.horizon is not None:
+        return fit_forecaster(table, options, report)
     data = for_fitting(table, options, as_dtype(None))
     inputs, targets = data.pairs()
     assert targets is not None

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._checks import as_series, needs_float64
 from .._programs import program
+from ..auto import Forecaster
 from ..core import (
     AbstractSystem,
     Dataset,
@@ -46,6 +47,10 @@ def as_system(saved: Any, path: str) -> AbstractSystem:
     """`saved`, if it is one working system."""
     if isinstance(saved, Classifier):
         raise ValueError(f"`{path}` holds a classifier, which only `predict` and `info` take.")
+    if isinstance(saved, Forecaster):
+        raise ValueError(
+            f"`{path}` was fitted with --horizon, and only `forecast` and `info` take such a model."
+        )
     if shape := traits(saved).stack_shape:
         raise ValueError(f"`{path}` holds a stack of models of shape {shape}; save one member.")
     check_fitted(saved, path)
@@ -89,18 +94,8 @@ def show_data(report: Report, path: str, data: Data) -> None:
 
 def show_columns(report: Report, data: Data) -> None:
     """The times, and each column's role, range and gaps."""
-    names = data.input_names, data.target_names
-    if data.time_text is not None:
-        report.show("Time", data.time_text)
-    for column in data.columns if data.named else ():
-        roles = [
-            r for r, own in zip(("input", "target"), names, strict=True) if column["name"] in own
-        ]
-        report.show(
-            "Column",
-            f"{column['name']} ({' and '.join(roles)}): {column['least']:g} to {column['most']:g}"
-            + f", {column['missing']} missing" * bool(column["missing"]),
-        )
+    roles = {"input": data.input_names, "target": data.target_names}
+    report.show_columns(data.time_text, data.columns if data.named else [], roles)
 
 
 def compare(

@@ -14,6 +14,8 @@ from .._atomic import atomic_write, check_writable
 from ._report import Report
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
+Labels = dict[str, tuple[str, list[Any]]]
+"""Columns that tell which row is which: by their key in JSON, each one's name and cells."""
 
 
 def check_outputs(options: Namespace) -> None:
@@ -37,30 +39,50 @@ def check_series_output(path: str | None, report: Report) -> None:
 
 
 def write_series(
-    path: str | None, series: Any, names: Sequence[str], key: str, report: Report
+    path: str | None,
+    series: Any,
+    names: Sequence[str],
+    key: str,
+    report: Report,
+    labels: Labels | None = None,
+    bounds: Sequence[np.ndarray] = (),
 ) -> None:
-    """To a file in the form that its name asks for, or else as CSV or within the JSON report."""
-    series = np.asarray(series)
+    """To a file in the form that its name asks for, or else as CSV or within the JSON report.
+
+    `labels` go first, where there is a header. A lower and an upper bound follow each channel.
+    """
+    series, labels = np.asarray(series), labels or {}
     report.write(output_names=list(names), output=path)
+    if path is None and report.as_json:
+        parts: Any = dict(zip((key, "lower", "upper"), (series, *bounds), strict=False))
+        return report.write(**parts | {kind: cells for kind, (_, cells) in labels.items()})
+    if bounds:
+        series = np.stack([series, *bounds], axis=2).reshape(len(series), -1)
+        names = [name + side for name in names for side in ("", " lower", " upper")]
     if path is None:
-        if report.as_json:
-            report.write(**{key: series})
-        else:
-            # An unbuffered stream ignores a short write. Print's own line end then raises.
-            print(_as_text(series, names, ".csv").removesuffix("\n"), flush=True)
-        return
+        # An unbuffered stream ignores a short write. Print's own line end then raises.
+        return print(_as_text(series, names, labels, ".csv").removesuffix("\n"), flush=True)
     with atomic_write(path) as file:
         if (suffix := Path(path).suffix.lower()) == ".npy":
             np.save(file, series)
         else:
-            file.write(_as_text(series, names, suffix).encode())
+            file.write(_as_text(series, names, labels, suffix).encode())
     report.show("Saved", f"{len(series)} x {len(names)} to {path}")
 
 
-def _as_text(series: np.ndarray, names: Sequence[str], suffix: str) -> str:
+def _as_text(series: np.ndarray, names: Sequence[str], labels: Labels, suffix: str) -> str:
     text = io.StringIO()
     writer = csv.writer(text, delimiter="," if suffix == ".csv" else "\t", lineterminator="\n")
+    first = [] if suffix == ".txt" else list(labels.values())
     if suffix != ".txt":
-        writer.writerow("'" * name.lstrip(" ").startswith(_FORMULA) + name for name in names)
-    writer.writerows(series.astype(str))
+        writer.writerow(map(_as_cell, [*(name for name, _ in first), *names]))
+    columns = [*(map(_as_cell, cells) for _, cells in first), *series.astype(str).T]
+    writer.writerows(zip(*columns, strict=True))
     return text.getvalue()
+
+
+def _as_cell(value: Any) -> Any:
+    """Text stays text in a spreadsheet."""
+    return (
+        f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA) else value
+    )

@@ -29,6 +29,18 @@ class Report:
         """A row of the report, and what stands for it in JSON."""
         self.write(f"{title:<10}{label(text)}", **facts)
 
+    def show_columns(self, times: str | None, columns: list[Any], roles: dict[str, Any]) -> None:
+        """The times, and each column's range and gaps. `roles` lists the names that have each."""
+        if times is not None:
+            self.show("Time", times)
+        for column in columns:
+            own = " and ".join(role for role, names in roles.items() if column["name"] in names)
+            self.show(
+                "Column",
+                f"{column['name']} ({own}): {column['least']:g} to {column['most']:g}"
+                + f", {column['missing']} missing" * bool(column["missing"]),
+            )
+
     def write(self, text: str | None = None, **facts: Any) -> None:
         self._facts |= facts
         if text is not None and self._results is not None and not self.as_json:

@@ -49,6 +49,8 @@ class Time(NamedTuple):
     """The columns that tell it."""
     values: np.ndarray
     """A date or a number for each row."""
+    form: str | None = None
+    """The --date-format, if the dates have it."""
 
 
 class Table(NamedTuple):
@@ -59,6 +61,8 @@ class Table(NamedTuple):
     columns: Sequence[Column]
     dialect: Dialect
     time: Time | None = None
+    series: int | None = None
+    """The column that names each row's series."""
 
 
 def read_text(path: str, dialect: Dialect) -> Table:

@@ -1,10 +1,13 @@
 """Which of a table's columns tell the time, and what is done with them."""
 
+import re
 import warnings
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
+from .._extras import needs_extra
 from .._frames import Spacing
 from .._times import fault_in, following, rises, show_time
 from ._columns import find, is_numeric, matches, name_of, numbers
@@ -61,7 +64,7 @@ def _dated(table: Table, places: list[int], form: str | None, history: Table | N
     tries = [(earlier, form), ([], form)] + [([], None)] * bool(history and form)
     for before, own in tries[not earlier :]:
         if (dates := parse_dates(table.path, before + cells, own)) is not None:
-            return Time(places, dates[len(before) :])
+            return Time(places, dates[len(before) :], own)
     return None
 
 
@@ -85,24 +88,57 @@ def check_times(table: Table, spacing: Spacing) -> None:
 def describe_time(table: Table) -> str | None:
     """For the report, which so shows a misreading. `None` if no column could hold dates."""
     if table.time is not None:
-        first, last = map(show_time, table.time.values[[0, -1]])
+        times = table.time.values if table.series is None else np.sort(table.time.values)
+        first, last = map(show_time, times[[0, -1]])
         return f"{_title(table, table.time.places)}: {first} to {last}"
     if all(is_numeric(table, place) for place in range(len(table.columns))):
         return None
     return "no dates found, so the rows' order is not checked; see --time and --date-format"
 
 
-def rows_after(table: Table, past: np.ndarray | None, steps: int | None) -> Table:
+def rows_after(
+    path: str, times: np.ndarray | None, past: np.ndarray | None, steps: int | None
+) -> slice:
     """The rows of the forecast's dates. Where either file has no usable times, all of them."""
-    times = table.time and table.time.values
     if times is None or past is None or times.dtype.kind != past.dtype.kind or not rises(past):
-        return table
+        return slice(None)
     if not rises(times) or (rows := following(past, times, steps)) is None:
         raise ValueError(
-            f"`{table.path}` runs from {show_time(times[0])} to {show_time(times[-1])}, and needs "
+            f"`{path}` runs from {show_time(times[0])} to {show_time(times[-1])}, and needs "
             f"one row for each {f'of the {steps} steps' if steps else 'step'} after the history's "
             f"last date, {show_time(past[-1])}, oldest first. {_REREAD}"
         )
+    return rows
+
+
+def as_dated(values: np.ndarray, times: np.ndarray | None) -> Any:
+    """A frame under these times, if they are dates."""
+    if times is None or times.dtype.kind != "M":
+        return values
+    with needs_extra("tables", "pandas", "Continuing dates"):
+        import pandas as pd
+    return pd.DataFrame(values, pd.DatetimeIndex(times))
+
+
+def times_after(table: Table, pasts: list[Any], forecasts: list[Any]) -> tuple[str, list[Any]]:
+    """The name of the table's times, and those of the forecasts' rows, one series after another.
+
+    Dates are in the --date-format, or else in ISO 8601 and no finer than they need to be.
+    """
     assert table.time is not None
-    time = table.time._replace(values=times[rows])
-    return table._replace(columns=[column[rows] for column in table.columns], time=time)
+    name = " ".join(name_of(table, place) for place in table.time.places)
+    if table.time.values.dtype.kind != "M":
+        steps = (np.median(np.diff(past)) if len(past) > 1 else 1 for past in pasts)
+        counts = (np.arange(1, len(own) + 1) for own in forecasts)
+        later = np.concatenate(
+            [p[-1] + s * n for p, s, n in zip(pasts, steps, counts, strict=True)]
+        )
+        return name, [int(x) if x.is_integer() else float(f"{x:.15g}") for x in later.tolist()]
+    index = forecasts[0].index.append([own.index for own in forecasts[1:]])
+    if form := table.time.form:
+        return name, index.tz_localize("UTC").strftime(form).tolist()
+    last, dates = _cells(table, table.time.places)[-1], index.to_numpy()
+    units = ["M"] * bool(re.fullmatch(r"\d{4}-\d\d", last)) + ["D"] * (":" not in last) + ["s"]
+    unit: Any = next((u for u in units if (dates.astype(f"M8[{u}]") == dates).all()), "us")
+    zone = "UTC" if re.search(r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$", last) else "naive"
+    return name, np.datetime_as_string(dates, unit, zone).tolist()
