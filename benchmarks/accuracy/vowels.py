@@ -48,12 +48,18 @@ TUNING_SEED = 1000
 Examples = tuple[list[np.ndarray], np.ndarray]
 
 
+def read_ts(path: Path, stride: int = 1) -> Examples:
+    """The `(time, channels)` sequences of a `.ts` file, and their labels, which are integers."""
+    lines = path.read_text().partition("@data")[2].split()
+    fields = [line.split(":") for line in lines[::stride]]
+    sequences = [np.array([c.split(",") for c in own[:-1]], float).T for own in fields]
+    return sequences, np.array([int(own[-1]) for own in fields])
+
+
 def load(part: str, quick: bool = False) -> Examples:
     """The utterances of "TRAIN" or "TEST", and their speakers from 0."""
-    lines = (DATA / f"JapaneseVowels_{part}.ts").read_text().partition("@data")[2].split()
-    fields = [line.split(":") for line in lines[:: 5 if quick else 1]]
-    utterances = [np.array([c.split(",") for c in own[:-1]], float).T for own in fields]
-    return utterances, np.array([int(own[-1]) - 1 for own in fields])
+    utterances, speakers = read_ts(DATA / f"JapaneseVowels_{part}.ts", 5 if quick else 1)
+    return utterances, speakers - 1
 
 
 def folds(speakers: np.ndarray, count: int) -> list[np.ndarray]:

@@ -44,8 +44,7 @@ def most_common(sample: Sample) -> Tried:
     """Each class scores its share."""
     y, zero = sample.y[: len(sample.gram)], np.zeros((sample.x.shape[1], sample.y.shape[1]))
     readout = unscaled(LinearReadout(zero, y.mean(0), 0.0), sample.scaling)  # pyright: ignore
-    loss = y.var(0).mean() * (len(y) / (len(y) - 1)) ** 2
-    return Tried(np.broadcast_to(y.mean(0), y.shape), loss, None, lambda _: readout)
+    return Tried(np.broadcast_to(y.mean(0), y.shape), y.var(0).mean(), None, lambda _: readout)
 
 
 def nearest_neighbor(sample: Sample) -> Tried:
@@ -60,7 +59,8 @@ def nearest_neighbor(sample: Sample) -> Tried:
         unchanged = as_scaling(np.zeros(size), np.ones(size), sample.x.dtype)
         return Model(sample.scaling, nearest, unchanged, to_device(Status.SUCCESS, np.int32))
 
-    return Tried(np.stack(scores, 1), np.inf, None, fit)
+    # It must make fewer mistakes to win, unless no class has a second sequence to tell by.
+    return Tried(np.stack(scores, 1), np.inf if len(scores) < len(distances) else 0, None, fit)
 
 
 def kernel_ridge(sample: Sample, gaussian: bool = False) -> Tried:

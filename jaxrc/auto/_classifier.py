@@ -41,6 +41,7 @@ _FEWEST_STEPS, _MOST_RATES = 8, 5
 _NEURONS, _MOST_CHANNELS = 48, 5
 # The spectral radius, the input scale for one channel, and the bias scale, in the order of trial.
 _RESERVOIRS = ((1.0, 0.7, 0.6), (0.9, 0.2, 0.5), (1.0, 2.0, 1.0), (0.6, 0.7, 0.5))
+_POOLING_SETTINGS = "rates", "statistics", "segments", "differences", "backwards"
 
 
 def classifier(
@@ -94,9 +95,6 @@ def classifier(
     return Selection(model, best.row.error, baseline, settings, table)
 
 
-_POOLING_SETTINGS = "rates", "statistics", "segments", "differences", "backwards"
-
-
 class _Examples(NamedTuple):
     data: Dataset
     labels: Labels
@@ -114,7 +112,8 @@ class _Examples(NamedTuple):
         dtype, schema = as_dtype(None), Schema().filled(sequences)
         first = as_batch("sequences", sequences)[0] if first is None else first
         channels = shape_series("sequences", first).shape[1]
-        given, known = as_examples(sequences, labels, Pooling(), 0, channels, dtype, schema)
+        layout = Pooling(), 0, channels, dtype, schema
+        given, known = as_examples(sequences, labels, *layout, name="sequences")
         known.require_two_classes()
         data, codes = given.data, np.asarray(known.codes)
         if (steps := int(data.lengths.max())) > 1:
@@ -200,7 +199,9 @@ def _option(
     tried: Tried,
     **settings: Any,
 ) -> _Option:
-    error = float(np.mean(tried.scores.argmax(1) != examples.leading.codes))
+    codes = examples.leading.codes
+    # No method can name a class whose only sequence is left out.
+    error = float(np.mean((tried.scores.argmax(1) != codes) | (np.bincount(codes)[codes] == 1)))
     row = Candidate(method, None, settings.get("size"), None, error)
     return _Option(row, tried, pooling, model, settings)
 

@@ -8,8 +8,9 @@ from ._forecast import forecast
 from ._groups import Layout, lane_width, lay_out
 from ._kernel import regress_on_kernel
 from ._labels import Labels
+from ._lane_statistics import STATISTICS
 from ._plasticity import intrinsic_plasticity
-from ._pooling import STATISTICS, Pooling, fit_pooling, pool
+from ._pooling import Pooling, fit_pooling, pool
 from ._regress import Statistics, add_chunk, empty_statistics, regress, solve
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
 from ._sequences import Sequences, as_sequences

@@ -8,12 +8,21 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from .._blas import one_blas_thread
 from .._checks import is_traced, require_host
 from .._copying import Module
 from .._padding import namespace, pad_rows, to_device
 from .._programs import is_direct, program
 from .._text import count, outline
-from ..core import AbstractSystem, Dataset, check_inputs, schema_of, step_lanes, system_dtype
+from ..core import (
+    AbstractSystem,
+    Dataset,
+    LinearReadout,
+    check_inputs,
+    schema_of,
+    step_lanes,
+    system_dtype,
+)
 from ..families import Model, check_working
 from . import _calibration
 from ._groups import Layout, lane_width, lay_out, step_outputs
@@ -177,9 +186,12 @@ def layout_for(model: Model, summary: AbstractSummary, data: Dataset, washout: i
 
 
 def read(readout: AbstractSystem, features: Float[Any, "rows size"]) -> Float[Any, "rows outputs"]:
-    """A readout's outputs for each row. A direct call gives its program a fixed number at once."""
+    """A readout's outputs for each row. A direct call compiles for no number of rows."""
     if not is_direct():
         return _read(readout, features)
+    if type(readout) is LinearReadout:
+        with np.errstate(all="ignore"), one_blas_thread():
+            return features @ np.asarray(readout.weights) + np.asarray(readout.intercept)
     blocks = np.split(features, range(_READ_ROWS, len(features), _READ_ROWS))
     outputs = [_read(readout, pad_rows(block, _READ_ROWS, block[0])) for block in blocks]
     return np.concatenate(outputs)[: len(features)]

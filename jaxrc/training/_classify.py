@@ -213,16 +213,18 @@ def as_examples(
     dtype: np.dtype,
     schema: Schema,
     classes: Any = None,
+    name: str = "inputs",
 ) -> tuple[Sequences, Labels]:
     """Check labelled sequences."""
-    sequences = as_sequences(inputs, input_size, dtype, schema)
+    sequences = as_sequences(inputs, input_size, dtype, schema, name)
     if summary is not None and sequences.form == "one":
         raise ValueError(
-            f"`inputs` is one series of {len(sequences.data.inputs)} steps, expected a list or a "
-            'stack of sequences. For a label at each step, pass representation="steps".'
+            f"`{name}` is one series of {len(sequences.data.inputs)} steps, expected a list or a "
+            "stack of sequences. For a label at each step, give `fit_classifier` "
+            'representation="steps".'
         )
     if schema.spacing and sequences.form != "one" and sequences.data.lengths.max() == 1:
-        warn_if_transposed("inputs", 1, input_size, 1)
+        warn_if_transposed(name, 1, input_size, 1)
     sequences.require_steps(washout, 1 if summary is None else summary._least)
     return sequences, as_labels(labels, sequences, summary is None, classes)
 

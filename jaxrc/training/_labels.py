@@ -104,7 +104,7 @@ def _flatten(labels: Any, sequences: Sequences, steps: bool) -> tuple[list[Any] 
     one_each = getattr(rows, "shape", ())[1:] == (1,) and lengths.max() > 1
     if not (steps and nested) or one_each:
         hint = "" if steps else ' For a label at each step, pass representation="steps".'
-        column = _column("labels", labels, len(lengths), "sequences", hint)
+        column = _column("labels", labels, len(lengths), "sequences", hint, sequences.argument)
         if steps and isinstance(first, tuple):
             _refuse_tuples_of_steps(column, lengths)
         return column, False
@@ -138,7 +138,9 @@ def _as_collection(name: str, value: Any) -> Any:
     return namespace(value).asarray(value) if isinstance(value, jax.Array) else value
 
 
-def _column(name: str, value: Any, count: int, unit: str, hint: str = "") -> list[Any] | Array:
+def _column(
+    name: str, value: Any, count: int, unit: str, hint: str = "", of: str = "inputs"
+) -> list[Any] | Array:
     """`count` labels as a list, or as an array if they are traced."""
     value = _as_collection(name, value)
     value = jnp.asarray(value) if is_traced(value) else value
@@ -152,7 +154,7 @@ def _column(name: str, value: Any, count: int, unit: str, hint: str = "") -> lis
     if len(value) != count:
         raise ValueError(
             f"`{name}` has {len(value)} labels, expected one for each of the {count} {unit} "
-            f"of `inputs`.{hint}"
+            f"of `{of}`.{hint}"
         )
     return value if is_traced(value) else _as_list(value)
 

@@ -1,8 +1,4 @@
-"""A sequence as statistics of a reservoir's outputs, at several time scales.
-
-Each view of each sequence is one lane. A direct call sorts the lanes by length and feeds one
-program groups of a fixed shape. Under a transformation, each rate's lanes run as one group.
-"""
+"""A sequence as statistics of a reservoir's outputs, at several time scales."""
 
 import dataclasses
 import itertools
@@ -11,40 +7,32 @@ from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
-from numpy.lib.stride_tricks import sliding_window_view
 
 from .._checks import as_size
 from .._copying import Module
-from .._padding import namespace, pad_rows, to_device
-from .._platform import choices
-from .._programs import is_direct, program
+from .._padding import namespace, to_device
+from .._programs import is_direct
 from .._progress import progress
 from .._text import record
 from ..core import (
     Dataset,
     Scaling,
-    State,
     as_scaling,
     assemble,
-    drive,
-    settle_state,
-    sizes,
     standard_moments,
     traits,
 )
 from ..families import Identity, Model
+from ._lane_statistics import STATISTICS, Lanes, lane_statistics
 
-STATISTICS = ("mean", "max", "min", "above", "excess")
-_BLOCK, _CHUNK, _FEW_LANES = 16, 256, 128
-_LANE_NUMBERS, _BATCH_NUMBERS = 2**18, 2**22
+_BATCH_NUMBERS = 2**22
 # Levels are the outputs at this many steps of a view, each after a run of at most so many steps.
 _SAMPLES, _WARM_UP = 32, 48
-_GOLDEN = (5**0.5 - 1) / 2
+# A plateau repeats a value. A level lies just above it, so that rounding does not decide the share.
 _MARGIN = 2e-6
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Pooling(Module):
@@ -116,19 +104,7 @@ class _View(NamedTuple):
     rows: Float[Any, "rows channels"]
     """All sequences end to end."""
     lengths: Int[np.ndarray, " sequences"]
-    rate: int
-
-
-class _Lanes(NamedTuple):
-    """Runs on stretches of a table of rows."""
-
-    first: Int[np.ndarray, " lanes"]
-    edges: Int[np.ndarray, "lanes edges"]
-    """The first step of each segment, and then the length. Earlier steps are the washout."""
-    view: Int[np.ndarray, " lanes"]
-
-    def some(self, chosen: np.ndarray) -> "_Lanes":
-        return _Lanes(*(part[chosen] for part in self))
+    washout: Int[Any, "*sequences"]
 
 
 def fit_pooling(
@@ -144,28 +120,25 @@ def fit_pooling(
             "jaxrc.Pooling([1], differences=False, backwards=False)."
         )
     rescales = standardize and not traits(reservoir).raw_channels
-    plain = np.zeros(model.input_size), np.ones(model.input_size)
-    moments, tables, lanes = [], [], []
-    for number, view in enumerate(_views(pooling, model, data)):
-        bound = getattr(reservoir, "input_bound", None)
+    bound = getattr(reservoir, "input_bound", None)
+    plain, moments, stretches = (np.zeros(model.input_size), np.ones(model.input_size)), [], []
+    for number, view in enumerate(_views(pooling, model, data, 0)):
         moments.append(standard_moments(view.rows, bound) if rescales else plain)
         shares = (np.arange(_SAMPLES) + 1 + _SAMPLES * number) * _GOLDEN % 1
-        last = (shares * len(view.rows)).astype(int)
-        length = np.minimum(_positions(view.lengths)[last] + 1, _WARM_UP)
-        taken = np.repeat(last + 1 - length, length) + _positions(length)
-        tables.append(_View(view.rows[taken], length, view.rate))
-        lanes.append(length - 1)
+        last, starts = (shares * len(view.rows)).astype(int), view.lengths.cumsum() - view.lengths
+        lengths = np.minimum(last + 1 - starts[starts.searchsorted(last, "right") - 1], _WARM_UP)
+        taken = np.repeat(last + 1 - lengths, lengths) + _positions(lengths)
+        stretches.append(_View(view.rows[taken], lengths, lengths - 1))
     xp = namespace(moments)
     scaling = as_scaling(*(xp.concatenate(own) for own in zip(*moments, strict=True)), dtype)
-    zero = np.zeros((pooling._views, model.output_size), dtype)
-    sampled = _pool_views(pooling._having(_scaling=scaling, _levels=zero), model, tables, lanes)
-    # With one step counted, the greatest output is that step's.
-    values = sampled[STATISTICS.index("max")]
-    xp, outputs = namespace(values), np.arange(model.output_size)
-    values = xp.where(xp.isfinite(values), values, 0)
-    # Off the value itself, which a plateau repeats, so that rounding does not decide what is above.
-    margin = _MARGIN * xp.abs(values).max(1)
-    levels = values[:, outputs % _SAMPLES, outputs] + margin
+    levels = np.zeros((pooling._views, model.output_size), dtype)
+    if pooling.statistics:
+        # With one step counted, the greatest output is that step's.
+        greatest = pooling._having(statistics=("max",), _scaling=scaling, _levels=levels)
+        values = _pool_views(greatest, model, stretches)[:, 0]
+        xp, outputs = namespace(values), np.arange(model.output_size)
+        values = xp.where(xp.isfinite(values), values, 0)
+        levels = values[outputs % _SAMPLES, :, outputs].T + _MARGIN * xp.abs(values).max(0)
     return pooling._having(_scaling=scaling, _levels=to_device(levels, dtype)), model
 
 
@@ -177,16 +150,11 @@ def pool(
     numbers = pooling._size(model.output_size) + 8 * model.input_size * lengths
     batch = np.cumsum(numbers) // _BATCH_NUMBERS * is_direct()
     edges = [0, *np.flatnonzero(np.diff(batch)) + 1, len(lengths)]
-    kept = [*map(STATISTICS.index, pooling.statistics)]
-    kept += range(len(STATISTICS), len(STATISTICS) + pooling.segments)
     with progress(len(lengths), "Running", "sequences") as bar:
         for first, end in itertools.pairwise(edges):
             own = data.rows(slice(ends[first] - lengths[first], ends[end - 1]))
-            views = list(_views(pooling, model, own))
-            washouts = [np.full(end - first, washout // view.rate) for view in views]
-            pooled = _pool_views(pooling, model, views, washouts)
-            stacked = namespace(pooled).stack([pooled[i].swapaxes(0, 1) for i in kept], 1)
-            yield stacked.reshape(end - first, -1)
+            views = list(_views(pooling, model, own, washout))
+            yield _pool_views(pooling, model, views).reshape(end - first, -1)
             bar.update(end - first)
 
 
@@ -194,166 +162,40 @@ def _positions(lengths: Int[np.ndarray, " sequences"]) -> Int[np.ndarray, " rows
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
-def _views(pooling: Pooling, model: Model, data: Dataset) -> Iterator[_View]:
-    scaled, positions = model.scaling.apply(data.inputs), np.asarray(data.positions)
+def _views(pooling: Pooling, model: Model, data: Dataset, washout: int) -> Iterator[_View]:
+    scaled, starts, whole = model.scaling.apply(data.inputs), data.starts, data.lengths
     xp = namespace(scaled)
     for rate in pooling.rates:
-        firsts, lengths = np.flatnonzero(positions % rate == 0), -(-data.lengths // rate)
+        lengths = -(-whole // rate)
+        steps = _positions(lengths)
+        firsts = np.repeat(starts, lengths) + rate * steps
         counts = np.diff(firsts, append=len(scaled))
         if xp is np:
             sums = np.add.reduceat(scaled, firsts) if rate > 1 else scaled
         else:
-            sums = jax.ops.segment_sum(
-                scaled, np.repeat(np.arange(len(firsts)), counts), len(firsts)
-            )
-        means, steps = sums / counts[:, None].astype(scaled.dtype), _positions(lengths)
-        rows = np.arange(len(steps))
+            blocks = np.repeat(np.arange(len(firsts)), counts)
+            sums = jax.ops.segment_sum(scaled, blocks, len(firsts))
+        means, rows = sums / counts[:, None].astype(scaled.dtype), np.arange(len(steps))
         mirrored = rows - 2 * steps + np.repeat(lengths - 1, lengths)
         for series in [means, *[xp.take(means, mirrored, 0)] * pooling.backwards]:
-            yield _View(series, lengths, rate)
+            yield _View(series, lengths, washout // rate)
             if pooling.differences:
-                yield _View(series - xp.take(series, rows - (steps > 0), 0), lengths, rate)
+                yield _View(
+                    series - xp.take(series, rows - (steps > 0), 0), lengths, washout // rate
+                )
 
 
 def _pool_views(
-    pooling: Pooling, model: Model, views: list[_View], washouts: list[np.ndarray]
-) -> Float[Any, "features views sequences outputs"]:
-    """Every statistic, and then every segment's mean."""
+    pooling: Pooling, model: Model, views: list[_View]
+) -> Float[Any, "sequences features views outputs"]:
     assert pooling._scaling is not None and pooling._levels is not None
-    xp, count = namespace(pooling, views), len(views[0].lengths)
-    shifts, scales = (
-        xp.asarray(a).reshape(len(views), 1, -1)
-        for a in (pooling._scaling.shift, pooling._scaling.scale)
-    )
-    table = xp.concatenate(
-        [(v.rows - a) / b for v, a, b in zip(views, shifts, scales, strict=True)]
-    )
-    length = np.concatenate([view.lengths for view in views])
-    washout, segments = np.concatenate(washouts)[:, None], max(pooling.segments, 1)
-    edges = washout - (-np.arange(segments + 1) * (length[:, None] - washout) // segments)
-    view = np.repeat(np.arange(len(views)), count)
-    lanes = _Lanes(np.cumsum(length) - length, edges.astype(np.int32), view)
-    problem = model, table, xp.asarray(pooling._levels)
-    if is_direct() and type(model.reservoir) is type(model.readout) is Identity:
-        pooled = _of_inputs(*problem[1:], lanes)
-    elif is_direct():
-        pooled = _in_groups(*problem, lanes)
-    else:
-        rates = np.split(np.arange(len(length)), len(pooling.rates))
-        pooled = jnp.concatenate([_at_once(*problem, lanes.some(own)) for own in rates], 1)
-    return pooled.reshape(len(pooled), len(views), count, -1)
-
-
-def _of_inputs(
-    table: np.ndarray, levels: np.ndarray, lanes: _Lanes
-) -> Float[np.ndarray, "features lanes outputs"]:
-    """Without a reservoir there is nothing to run, or to compile."""
-    edges, table = lanes.first[:, None] + lanes.edges, pad_rows(table, len(table) + 1)
-    away = table - pad_rows(np.repeat(levels[lanes.view], lanes.edges[:, -1], 0), len(table))
-
-    def over(edges: np.ndarray, function: np.ufunc, rows: np.ndarray) -> np.ndarray:
-        found = function.reduceat(rows, edges.ravel(), dtype=table.dtype)
-        return found.reshape(*edges.shape, -1)[:, :-1]
-
-    steps = [(np.maximum, table), (np.minimum, table), (np.add, away > 0), (np.add, away.clip(0))]
-    whole = [over(edges[:, [0, -1]], *step)[:, 0] for step in steps]
-    parts = np.where(np.diff(edges)[..., None] > 0, over(edges, np.add, table), 0)
-    return _Sums(*whole, parts).features(lanes.edges)  # pyright: ignore[reportCallIssue]
-
-
-def _in_groups(
-    model: Model, table: np.ndarray, levels: np.ndarray, lanes: _Lanes
-) -> Float[np.ndarray, "features lanes outputs"]:
-    width = max(model.state_size, model.output_size, _BLOCK * model.input_size)
-    size = int(np.clip(_LANE_NUMBERS // width, 1, max(choices().lanes, _FEW_LANES)))
-    order, results = np.argsort(-lanes.edges[:, -1], kind="stable"), []
-    # A lane that has ended runs on through the rows that follow it, which do not count.
-    padded = pad_rows(table, len(table) + _CHUNK, table[-1])
-    chunks = sliding_window_view(padded, _CHUNK, 0).swapaxes(1, 2)
-    start = _start(model, size, lanes, table.dtype)
-    for first in range(0, len(order), size):
-        group = lanes.some(pad_rows(order[first : first + size], size, order[-1]))
-        carry, longest = start, int(group.edges[0, -1])
-        for time in range(0, longest, _CHUNK):
-            inputs = chunks[np.minimum(group.first + time, len(table))]
-            blocks = np.int32(-(-min(_CHUNK, longest - time) // _BLOCK))
-            chunk = inputs, group.edges, levels[group.view], np.int32(time), blocks
-            carry = _advance(model, jax.block_until_ready(carry), *chunk)
-        results.append(carry[1])
-    places = np.argsort(order)
-    sums = _Sums(*(np.concatenate(own)[places] for own in zip(*results, strict=True)))
-    return sums.features(lanes.edges)
-
-
-def _at_once(model: Model, table: Any, levels: Any, lanes: _Lanes) -> Array:
-    blocks = -(-int(lanes.edges.max()) // _BLOCK)
-    steps = np.minimum(np.arange(blocks * _BLOCK), lanes.edges[:, -1:] - 1)
-    chunk = table[lanes.first[:, None] + steps], lanes.edges, levels[lanes.view], 0, blocks
-    start = _start(model, len(steps), lanes, table.dtype)
-    return _advance(model, start, *chunk)[1].features(lanes.edges)
-
-
-def _start(model: Model, size: int, lanes: _Lanes, dtype: np.dtype) -> tuple[State, "_Sums"]:
-    """Any state serves, since the first step restarts."""
-    state = jax.tree.map(lambda a: np.zeros((size, *a.shape), a.dtype), sizes(model).state)
-    whole = [np.full((size, model.output_size), value, dtype) for value in (-np.inf, np.inf, 0, 0)]
-    parts = np.zeros((size, lanes.edges.shape[1] - 1, model.output_size), dtype)
-    return state, _Sums(*whole, parts)  # pyright: ignore[reportCallIssue]
-
-
-class _Sums(NamedTuple):
-    high: Float[Any, "lanes outputs"]
-    low: Float[Any, "lanes outputs"]
-    above: Float[Any, "lanes outputs"]
-    excess: Float[Any, "lanes outputs"]
-    parts: Float[Any, "lanes segments outputs"]
-
-    def features(self, edges: np.ndarray) -> Float[Any, "features lanes outputs"]:
-        xp, counts = namespace(self), np.diff(edges).astype(self.high.dtype)
-        # A segment that holds no step takes the last one that does.
-        taken = np.maximum.accumulate(np.where(counts > 0, np.arange(counts.shape[1]), 0), 1)
-        chosen, steps = (np.arange(len(counts))[None], taken.T), counts.sum(1, keepdims=True)
-        whole = self.parts.sum(1) / steps, *self[:2], self.above / steps, self.excess / steps
-        return xp.concatenate([xp.stack(whole), self.parts[chosen] / counts[chosen][..., None]])
-
-
-@program
-def _advance(
-    model: Model,
-    carry: tuple[State, _Sums],
-    inputs: Float[Array, "lanes steps inputs"],
-    edges: Int[Array, "lanes edges"],
-    levels: Float[Array, "lanes outputs"],
-    time: Any,
-    blocks: Any,
-) -> tuple[State, _Sums]:
-    """The states and the sums after this many blocks from `time`. The inputs are already scaled."""
-    reservoir, (state, sums) = model.reservoir, carry
-    start = settle_state(reservoir, reservoir.init_state(), inputs[0, 0])
-    state = jax.tree.map(lambda a, x: jnp.where(time == 0, a[None], x), start, state)
-
-    def add_block(block: Array, carry: tuple[State, _Sums]) -> tuple[State, _Sums]:
-        state, (high, low, above, excess, parts) = carry
-        u = lax.dynamic_slice_in_dim(
-            inputs, block * _BLOCK, _BLOCK, 1, allow_negative_indices=False
-        )
-        state, x = jax.vmap(lambda x, u: drive(reservoir, x, u, cut=False))(state, u)
-        x = jax.vmap(jax.vmap(lambda x: model.readout.step((), x)[1]))(x).astype(levels.dtype)
-        steps = time + block * _BLOCK + jnp.arange(_BLOCK)
-        part = jnp.sum(steps[None, None] >= edges[..., None], 1) - 1
-        # NaN fails every comparison, so it stands for a step that does not count.
-        counted = (part >= 0) & (part < parts.shape[1])
-        marks = lax.optimization_barrier(jnp.where(counted, 0, np.nan).astype(x.dtype))
-        # On a CPU, steps written out are several times as fast as a loop or a reduction.
-        for y in (x[:, step] + marks[:, step, None] for step in range(_BLOCK)):
-            high, low = jnp.where(y > high, y, high), jnp.where(y < low, y, low)
-            above += jnp.where(y > levels, 1, 0)
-            excess += jnp.where(y > levels, y - levels, 0)
-        own = parts.at[np.arange(len(x))[:, None], part]
-        parts = own.add(x, mode="drop", wrap_negative_indices=False)
-        return state, _Sums(high, low, above, excess, parts)
-
-    # Each chunk is summed by itself first, so that a long sequence does not round away its steps.
-    fresh = _Sums(*sums[:2], *map(jnp.zeros_like, sums[2:]))
-    state, new = lax.fori_loop(0, blocks, jax.checkpoint(add_block), (state, fresh))  # pyright: ignore
-    return state, _Sums(*new[:2], *map(jnp.add, new[2:], sums[2:]))
+    xp, scaling = namespace(pooling, views), pooling._scaling
+    moments = (xp.asarray(a).reshape(len(views), 1, -1) for a in (scaling.shift, scaling.scale))
+    table = xp.concatenate([(v.rows - a) / b for v, a, b in zip(views, *moments, strict=True)])
+    lengths = np.concatenate([view.lengths for view in views])
+    washouts = np.concatenate([np.broadcast_to(v.washout, v.lengths.shape) for v in views])
+    lanes = Lanes.of(lengths, washouts, len(views), pooling.segments)
+    kept = [*map(STATISTICS.index, pooling.statistics)]
+    kept += range(len(STATISTICS), len(STATISTICS) + pooling.segments)
+    levels = xp.asarray(pooling._levels)
+    return lane_statistics(model, table, levels, lanes, np.array(kept), len(pooling.rates))

@@ -13,6 +13,8 @@ from ..core import Dataset, as_unlabelled, is_listed
 class Sequences(NamedTuple):
     data: Dataset
     form: Literal["one", "stack", "list"] = "list"
+    argument: str = "inputs"
+    """What the caller names them."""
 
     @property
     def owner(self) -> Int[np.ndarray, " rows"]:
@@ -32,7 +34,7 @@ class Sequences(NamedTuple):
 
     def name(self, index: Any) -> str:
         """What a message calls this sequence."""
-        return "inputs" if self.form == "one" else f"inputs[{index}]"
+        return self.argument if self.form == "one" else f"{self.argument}[{index}]"
 
     def require_steps(self, washout: int, least: int) -> None:
         """Raise unless every sequence has `least` steps after the washout."""
@@ -45,22 +47,24 @@ class Sequences(NamedTuple):
             )
 
 
-def as_sequences(inputs: Any, input_size: int, dtype: np.dtype, schema: Schema) -> Sequences:
+def as_sequences(
+    inputs: Any, input_size: int, dtype: np.dtype, schema: Schema, name: str = "inputs"
+) -> Sequences:
     """Check one sequence, a stack or a list."""
-    _refuse_ragged(inputs)
+    _refuse_ragged(name, inputs)
     form = "list"
-    if not is_listed("inputs", inputs):
-        inputs = as_real("inputs", conform("inputs", inputs, schema.inputs, schema.spacing))
+    if not is_listed(name, inputs):
+        inputs = as_real(name, conform(name, inputs, schema.inputs, schema.spacing))
         form = "stack" if inputs.ndim == 3 else "one"
         if input_size == 1 and inputs.ndim == 2 and inputs.shape[1] > 1:
             raise ValueError(
-                f"`inputs` has shape {inputs.shape}, expected (time, 1) or (batch, time, 1). If "
-                "each row is a sequence, pass `inputs[..., None]`."
+                f"`{name}` has shape {inputs.shape}, expected (time, 1) or (batch, time, 1). If "
+                f"each row is a sequence, pass `{name}[..., None]`."
             )
-    return Sequences(as_unlabelled("inputs", inputs, input_size, 0, dtype, schema), form)
+    return Sequences(as_unlabelled(name, inputs, input_size, 0, dtype, schema), form, name)
 
 
-def _refuse_ragged(inputs: Any) -> None:
+def _refuse_ragged(name: str, inputs: Any) -> None:
     """Name the working call for sequences of unequal length that are not a list of arrays."""
     objects = getattr(inputs, "dtype", None) == np.dtype(object) and inputs.ndim == 1
     if objects and any(np.ndim(x) for x in inputs):
@@ -75,5 +79,5 @@ def _refuse_ragged(inputs: Any) -> None:
     else:
         return
     raise TypeError(
-        f"`inputs` is {held}, expected a list of arrays; pass [np.asarray(x) for x in inputs]."
+        f"`{name}` is {held}, expected a list of arrays; pass [np.asarray(x) for x in {name}]."
     )
