@@ -1,5 +1,6 @@
 """`jaxrc fit --horizon`, and `jaxrc forecast` with the model that it saves."""
 
+import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -81,6 +82,12 @@ def continue_series(model: Forecaster, options: Namespace, report: Report) -> No
     source = "--series" if options.series else "the model"
     table = open_table(options.file, options)
     table = name_column(table, options.series or model.series_name, source)
+    if table.time is None and options.dates is not False and (options.dates or model._step):
+        warnings.warn(
+            f"Found no dates in `{table.path}`, so its rows are taken as steps, and the forecast "
+            "has none. Pass --time and --date-format, or --no-dates.",
+            stacklevel=1,
+        )
     names = model.names and (*model.names, *(model.known_names or ()))
     size = model.channels + model.known_channels
     if options.inputs:

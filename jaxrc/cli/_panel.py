@@ -1,5 +1,8 @@
 """From a table to the series of a `Forecaster`: one, or one for each name in a column."""
 
+import re
+import unicodedata
+import warnings
 from argparse import Namespace
 from collections import defaultdict
 from typing import Any, NamedTuple
@@ -84,6 +87,16 @@ def _rows_by_name(table: Table, rows: int) -> dict[str, Any]:
             f"Data row {found.get('', [min(len(names), rows)])[0] + 1} of `{table.path}` has no "
             f"name in {name_of(table, table.series)!r}, expected that of its series in every row."
         )
+    first: dict[str, str] = {}
+    for name in found:
+        letters = re.sub(r"[\s_]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
+        if (other := first.setdefault(letters, name)) != name:
+            warnings.warn(
+                f"{other!a} and {name!a} are taken as two series of `{table.path}`. If they are "
+                "one, spell them alike.",
+                stacklevel=1,
+            )
+            break
     return found
 
 
@@ -92,10 +105,10 @@ def _title(table: Table, name: str) -> str:
 
 
 def _check_times(table: Table, name: str, times: np.ndarray) -> None:
-    if fault := fault_in(times, even=False):
+    if fault := "are missing" if np.isnan(times).all() else fault_in(times, even=False):
         raise ValueError(
-            f"{_title(table, name)} has times that {fault}. Sort it, oldest first. If they are "
-            "misread, pass --time or --date-format"
+            f"{_title(table, name)} has times that {fault}. Give each row its own, oldest first. "
+            "If they are misread, pass --time, --date-format or --footer"
             + ("." if name else "; if it holds several series, name their column with --series.")
         )
     # Absent dates are found and filled in, but absent numbers are not.

@@ -66,6 +66,15 @@ def test_each_named_series_is_continued_from_its_own_end(run):
     assert facts["series"] == ["=a", "007"] and facts["dates"] == [days[40], days[31]]
     assert json.loads(run("info m --json").out)["series_name"] == "shop"
 
+    text = Path("past.csv").read_text()
+    for changed, status, message in [
+        (text.replace("=a", "=A ", 1), 0, "taken as two series"),
+        (text.replace("2024-", "day "), 0, "Found no dates"),
+        (text + ",Total,5\n", 1, "'Total' of `odd.csv` has times that are missing"),
+    ]:
+        Path("odd.csv").write_text(changed)
+        assert message in run("forecast m odd.csv", status).err
+
 
 def test_the_future_of_a_covariate_comes_from_a_file_or_from_the_last_rows(run):
     frame = pd.DataFrame({"year": 1900 + np.arange(100), "y": 5 - 2 * U[:, 0], "price": U[:, 0]})
