@@ -1,5 +1,8 @@
 """Data and tests that several benchmarks share. Nothing here starts JAX on import."""
 
+import shlex
+import subprocess
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,6 +11,7 @@ import numpy as np
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data"
 SANTA_FE = DATA / "santafe/santafe_laser.txt"
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 
 def valid_times(
@@ -47,3 +51,13 @@ def stays_in_range(model: Any, targets: np.ndarray) -> float:
     """1 if 5,000 inputs of zero give no output beyond the range of `targets`, and otherwise 0."""
     outputs = np.asarray(model(np.zeros((5000, model.input_size))))
     return float(((targets.min(0) <= outputs) & (outputs <= targets.max(0))).all())
+
+
+def object_kilobytes(model: Any, compiler: str) -> float:
+    """The size of the object file that this command makes of `model` in C."""
+    import jaxrc
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "model.c").write_text(jaxrc.export.to_c(model))
+        subprocess.run([*shlex.split(compiler), *STRICT, "-c", "model.c"], cwd=folder, check=True)
+        return Path(folder, "model.o").stat().st_size / 1000

@@ -16,11 +16,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from _harness import at_least, describe_cpu, figure, print_table, repeat
+from _tasks import STRICT, object_kilobytes
 
 import jaxrc
 
 TRAIN, TEST, WASHOUT = 4000, 10_000, 200
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
 # In a file of its own, so that each step is a call, as it is in firmware.
 LOOP = """
 #define MODEL_HEADER_ONLY
@@ -36,11 +36,6 @@ void run(const model_real *inputs, model_real *outputs, int steps)
 """
 
 
-def object_kilobytes(compiler: str, folder: Path) -> str:
-    subprocess.run([*shlex.split(compiler), *STRICT, "-c", "model.c"], cwd=folder, check=True)
-    return f"{(folder / 'model.o').stat().st_size / 1000:.1f}"
-
-
 def measure(
     model: jaxrc.Model, inputs: np.ndarray, exact: np.ndarray, options: argparse.Namespace
 ) -> dict[str, str]:
@@ -50,9 +45,9 @@ def measure(
         folder = Path(name)
         (folder / "model.c").write_text(jaxrc.export.to_c(model))
         (folder / "loop.c").write_text(LOOP)
-        row["object, KB"] = object_kilobytes(options.cc, folder)
+        row["object, KB"] = f"{object_kilobytes(model, options.cc):.1f}"
         if options.cross:
-            row["cross object, KB"] = object_kilobytes(options.cross, folder)
+            row["cross object, KB"] = f"{object_kilobytes(model, options.cross):.1f}"
         link = ["-shared", "-fPIC", "model.c", "loop.c", "-lm", "-o", "model.so"]
         subprocess.run([*shlex.split(options.cc), *STRICT, *link], cwd=folder, check=True)
         library = ctypes.CDLL(str(folder / "model.so"))

@@ -1,17 +1,22 @@
 """Reduce large networks, beside small ones that are trained from random weights. Prints Markdown.
 
-Each reduction runs in a fresh process, so its time includes compilation.
+Each reduction runs in a fresh process, so its time includes compilation. With `--search`, it
+finds the smallest sizes that keep the full model's accuracy. The task `readme` is `jaxrc fit`.
 """
 
 import argparse
+import json
+import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from _harness import describe_cpu, isolated, print_table, repeat, spread, start_jax
-from _tasks import SANTA_FE, in_16_bits, stays_in_range, valid_times
+from _tasks import SANTA_FE, in_16_bits, object_kilobytes, stays_in_range, valid_times
 
 WASHOUT, STARTS, HORIZON = 200, 20, 1200
 # The Lorenz series is sampled every 0.02, and its largest Lyapunov exponent is 0.9056.
@@ -108,7 +113,9 @@ def measure(name: str, seed: int, options: argparse.Namespace) -> dict[str, floa
     row = {"Full": test(full), "Reduced": test(small), "Ratio": test(small) / test(full)}
     row |= {"States": small.state_size, "Neurons": small.reservoir.size, "Seconds": seconds}
     row["In 16 bits, ratio"] = test(in_16_bits(small)) / test(small)
+    row["The full model in 16 bits, ratio"] = test(in_16_bits(full)) / test(full)
     row["In range at rest"] = stays_in_range(small, training[1])
+    row["C object, KB"] = object_kilobytes(small, options.cc)
     if name == "santa-fe":
         row["Closed loop, times faster"] = loop_time(full) / loop_time(small)
     if seed in options.keys[: options.rivals]:
@@ -121,14 +128,27 @@ def measure(name: str, seed: int, options: argparse.Namespace) -> dict[str, floa
     return row
 
 
+def front_door(seed: int) -> dict[str, float]:
+    """The README's command, with no compiled programs on disk."""
+    command = [Path(sys.executable).with_name("jaxrc"), "fit", "--json", "--no-cache"]
+    began = time.perf_counter()
+    done = subprocess.run([*command, "--seed", str(seed)], capture_output=True, check=True)
+    seconds, report = time.perf_counter() - began, json.loads(done.stdout)
+    linear, full, small = (report[name] for name in ("linear", "full", "reduced"))
+    row = {"Linear": linear["test_nrmse"], "Full": full["test_nrmse"]}
+    row |= {"Reduced": small["test_nrmse"], "Ratio": small["test_nrmse"] / full["test_nrmse"]}
+    return row | {"States": small["states"], "Neurons": small["neurons"], "Seconds": seconds}
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
+    add("--tasks", nargs="+", choices=[*TASKS, "readme"], default=[*TASKS, "readme"])
     add("--keys", nargs="+", type=int, default=list(range(5)))
     add("--sizes", nargs=2, type=int, metavar=("STATES", "NEURONS"), help="in place of each task's")
     add("--search", action="store_true", help="find the sizes, at a tolerance of a tenth")
     add("--rivals", type=int, help="for how many keys to train the rivals (default: all)")
+    add("--cc", default="cc -O2", help="the C compiler, with its flags")
     add("--sysid", metavar="PYTHON", help="one that has jax-sysid")
     options = parser.parse_args(argv)
     print(f"# Reduction\n\n{describe_cpu()}. Medians and ranges over the keys {options.keys}.")
@@ -136,7 +156,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         if name == "santa-fe" and not SANTA_FE.exists():
             print(f"\nSkipping Santa Fe: {SANTA_FE} does not exist.")
             continue
-        rows = [isolated(measure, name, seed, options) for seed in options.keys]
+        rows = [
+            front_door(seed) if name == "readme" else isolated(measure, name, seed, options)
+            for seed in options.keys
+        ]
         cells = (
             [column, spread([row[column] for row in rows if column in row])] for column in rows[0]
         )

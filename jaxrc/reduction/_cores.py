@@ -31,6 +31,8 @@ _MOST_RADIUS = 0.995
 _STEPS, _HEAT, _FINAL = 130, 5, 70
 # A refinement gains about a factor of ten after its race.
 HOPELESS = 30
+# Ratios of errors: of a finalist that drops out halfway, and over a winner's last steps.
+_BEHIND, _GAINING = 1.7, 0.88
 
 
 _score = operator.attrgetter("score")
@@ -88,14 +90,24 @@ class CoreBuilder:
         drawn = min((own for own in runners if own.label == _RANDOM), key=_score)
         if rival is not None:
             finalists = [best, drawn if drawn is not best else sorted(runners, key=_score)[1]]
-            for own in finalists:
-                own.advance(self._share(states, neurons, _FINAL) - own.steps, tick=tick)
+            for steps in (_FINAL // 2, _FINAL):
+                for own in finalists:
+                    own.advance(self._share(states, neurons, steps) - own.steps, tick=tick)
+                bar = _BEHIND * min(map(_score, finalists))
+                finalists = [own for own in finalists if not own.score > bar]
             self._winners[key] = best = min(finalists, key=_score)
         return best
 
     def steps(self, runner: Descent) -> int:
         """How many a winner may take in all."""
         return self._share(runner.best.states, runner.best.states + runner.best.hidden, _STEPS)
+
+    def finish(self, runner: Descent, tick: Callable[[], object]) -> None:
+        """Take those steps, and half as many again if the last of them still gained much."""
+        if (left := self.steps(runner) - runner.steps) > 0:
+            before = runner.advance(left - (last := self.steps(runner) // 3), tick=tick).score
+            if runner.advance(min(left, last), tick=tick).score < _GAINING * before:
+                runner.advance(self.steps(runner) // 2, tick=tick)
 
     def network(self, runner: Descent, states: int, neurons: int) -> ESN:
         """Its best network at this size, on well-scaled states, in the original's precision."""

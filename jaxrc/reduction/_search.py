@@ -144,7 +144,10 @@ class SizeSearch:
             return known
         while True:
             before, left = runner.score, cores.steps(runner) - runner.steps
-            runner.advance(left if fully else min(left, _JUDGED_EVERY), tick=self._log.tick)
+            if fully:
+                cores.finish(runner, self._log.tick)
+            else:
+                runner.advance(min(left, _JUDGED_EVERY), tick=self._log.tick)
             trial = self._judge(
                 cores.network(runner, states, neurons), states, neurons, runner.label
             )

@@ -9,19 +9,19 @@ import numpy as np
 from ._network import Matrix, SmallNetwork
 from ._objective import free_run, on_host
 
-_ROWS, _DRAWS = 1024, 3
+_ROWS, _LEAST_LEAK = 1024, 2.0**-8
 # States are divided by powers of their Hankel values: a half balances them.
-_POWERS, _SCALES = (0.5, 0.75), (0.5, 1, 2, 4, 8)
+_POWERS, _SCALES = (0.5, 0.75), (0.5, 1, 2, 3, 5, 8)
 _LEAST_VARIANCE, _LEAST_VALUE = 1e-12, 1e-5
-_UNIT, _LEAST_LEAK = 2.0**-15, 2.0**-8
+# One grid alone could be lucky.
+_LEVELS = 32767, 31013, 29501
 
 
 def well_scaled(network: SmallNetwork, z: Matrix, inputs: Matrix) -> SmallNetwork:
     """The same map, on centred states. `z` holds those that its steps on `inputs` have read.
 
     Balanced states minimise the outputs' sensitivity to the weights. A matrix in fixed point is
-    also only as exact as its largest entry allows, so several scalings are tried, with noise of
-    that size on the weights.
+    also only as exact as its largest entry allows, so several scalings are tried.
     """
     if len(z) <= network.states:
         return network
@@ -60,25 +60,20 @@ def _observability(network: SmallNetwork, z: Matrix, inputs: Matrix) -> Matrix:
 
 
 def _harm(network: SmallNetwork, inputs: Matrix) -> float:
-    """The squared change of the outputs when each matrix is disturbed by about a 16-bit unit."""
-    rng = np.random.default_rng(0)
+    """The squared change of the outputs when each matrix is rounded to grids of about 16 bits."""
 
     def outputs(own: SmallNetwork) -> Matrix:
         return own.read(free_run(own, own.start[None], inputs[None])[0])
 
-    def noisy(array: Any) -> np.ndarray:
-        sizes = np.abs(array := np.asarray(array))
-        if array.ndim < 2:
-            return array
-        # Zeros and the largest entries are exact in fixed point.
-        inexact = (sizes > 0) & (sizes < sizes.max(initial=0))
-        return array + inexact * _UNIT * sizes.max(initial=0) * rng.uniform(-0.5, 0.5, array.shape)
+    def rounded(levels: int) -> SmallNetwork:
+        def on_grid(array: Any) -> np.ndarray:
+            unit = np.abs(array := np.asarray(array)).max(initial=0) / levels
+            return (array / unit).round() * unit if array.ndim == 2 and unit else array
 
-    def disturbed() -> SmallNetwork:
-        readout = np.column_stack([noisy(network.readout[:, :-1]), network.readout[:, -1]])
-        return SmallNetwork.of(jax.tree.map(noisy, written), readout)
+        readout = np.column_stack([on_grid(network.readout[:, :-1]), network.readout[:, -1]])
+        return SmallNetwork.of(jax.tree.map(on_grid, written), readout)
 
     with on_host(), np.errstate(all="ignore"):
         written, exact = network.as_esn(), outputs(network)
-        harm = sum(np.sum((outputs(disturbed()) - exact) ** 2) for _ in range(_DRAWS))
+        harm = sum(np.sum((outputs(rounded(levels)) - exact) ** 2) for levels in _LEVELS)
     return float(np.nan_to_num(harm, nan=np.inf))
