@@ -55,7 +55,7 @@ plugins:
 nav:
   - Start:
       - Home: index.md
-      - A first forecast: forecast.md
+      - Forecasting: forecast.md
       - Your own data and loop: your-data.md
       - Choosing and tuning: tuning.md
       - Reducing a model: reduction.md
@@ -81,10 +81,10 @@ nav:
       - Accuracy: accuracy.md
   - Reference:
       - Basic:
+          - One call for a task: reference/auto.md
           - Systems: reference/systems.md
           - Fitting: reference/fitting.md
           - Reducing: reference/reducing.md
-          - Simulators: reference/simulators.md
           - Sweeps and tuning: reference/sweeps.md
           - Saving: reference/saving.md
           - Metrics and series: reference/data.md

@@ -38,7 +38,7 @@ from .analysis import (
     unobservable_subspace,
     washout_length,
 )
-from .auto._forecasting import backtest
+from .auto import backtest
 from .core import AbstractSystem
 from .families import (
     ES2N,
@@ -89,6 +89,7 @@ from .storage import load, register, save
 from .training import (
     Classifier,
     ModelSpace,
+    Pooling,
     fit,
     fit_classifier,
     forecast,
@@ -121,6 +122,7 @@ __all__ = [
     "Noisy",
     "OptaxReadout",
     "Parallel",
+    "Pooling",
     "RandomFeatures",
     "Reduction",
     "Representer",
@@ -196,9 +198,10 @@ if _typing.TYPE_CHECKING:
     from . import interop as interop
     from . import plot as plot
     from . import sklearn as sklearn
+    from . import sktime as sktime
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("export", "interop", "plot", "sklearn"):
+        if name in ("export", "interop", "plot", "sklearn", "sktime"):
             return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'jaxrc' has no attribute {name!r}")

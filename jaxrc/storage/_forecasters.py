@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..auto._forecasting import Direct, Forecaster, Loop
+from ..auto import Direct, Forecaster, Loop
 from ..families import ESN, Model
 from ._static import check_static, require, require_names
 

@@ -7,7 +7,7 @@ as long as the `save` and `load` of its layout convert.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ..auto._forecasting import Direct, Forecaster, Loop
+from ..auto import Direct, Forecaster, Loop
 from ..barron import Functional
 from ..core import LinearReadout, ModuleReadout, Scaling
 from ..families import (
@@ -26,9 +26,11 @@ from ..families import (
     LinearCore,
     LinearSystem,
     Model,
+    NearestNeighbor,
     Noisy,
     Parallel,
     ProjectedSystem,
+    RadialBasis,
     RandomFeatures,
     SigSAS,
     Squares,
@@ -36,7 +38,7 @@ from ..families import (
     VolterraKernel,
 )
 from ..linalg import Banded, BlockDiagonal, Cycle, Dense, Diagonal, FixedDegree, Shift, Transposed
-from ..training import Classifier, ModelSpace
+from ..training import Classifier, ModelSpace, Pooling
 
 Fields = dict[str, Any]
 
@@ -64,7 +66,17 @@ class SavedClass(NamedTuple):
         return self.load(saved | {name: None for name in self.added if name not in saved})
 
 
-_FORECASTER_PUBLIC = "horizon period method names known_names series_name"
+def _with_private(cls: type, public: str, private: str) -> SavedClass:
+    """The attributes of the `private` fields begin with an underscore."""
+    return SavedClass(
+        cls,
+        f"{public} {private}",
+        save=lambda fields: {name.lstrip("_"): x for name, x in fields.items()},
+        load=lambda fields: {
+            "_" * (name in private.split()) + name: x for name, x in fields.items()
+        },
+    )
+
 
 LAYOUTS = {
     "jaxrc.Banded": SavedClass(Banded, "diagonals"),
@@ -102,20 +114,24 @@ LAYOUTS = {
     "jaxrc.DelayLine": SavedClass(DelayLine, "x0 input_size delays stride"),
     "jaxrc.NVAR": SavedClass(NVAR, "line degrees"),
     "jaxrc.Classifier": SavedClass(
-        Classifier, "model readout temperature model_space classes representation washout"
+        Classifier,
+        "model readout temperature model_space classes representation washout",
+        added={"pooling": 2},
     ),
+    "jaxrc.Pooling": _with_private(
+        Pooling, "rates statistics segments differences backwards", "scaling levels"
+    ),
+    "jaxrc.RadialBasis": SavedClass(RadialBasis, "centres"),
+    "jaxrc.NearestNeighbor": SavedClass(NearestNeighbor, "centres members"),
     "jaxrc.ModelSpace": SavedClass(ModelSpace, "components penalty"),
     "jaxrc.SigSAS": SavedClass(SigSAS, "decay delays powers input_bound"),
     "jaxrc.ES2N": SavedClass(ES2N, "network rotation proximity"),
     "jaxrc.DiagonalReservoir": SavedClass(DiagonalReservoir, "real imag B"),
     "jaxrc.ContinuousESN": SavedClass(ContinuousESN, "network time_constant tolerance"),
-    "jaxrc.auto.Forecaster": SavedClass(
+    "jaxrc.auto.Forecaster": _with_private(
         Forecaster,
-        f"{_FORECASTER_PUBLIC} step members known_moments lowest spread quantiles freedom",
-        save=lambda fields: {name.lstrip("_"): x for name, x in fields.items()},
-        load=lambda fields: {
-            "_" * (name not in _FORECASTER_PUBLIC.split()) + name: x for name, x in fields.items()
-        },
+        "horizon period method names known_names series_name",
+        "step members known_moments lowest spread quantiles freedom",
     ),
     "jaxrc.auto.Direct": SavedClass(
         Direct, "base fill lags known_lags degree joint floor scale reservoir thresholds weights"

@@ -11,7 +11,7 @@ from ..auto import Forecaster
 from ..core import AbstractSystem, scan, system_dtype
 from ..families import Model
 from ..linalg import FixedDegree
-from ..training import Classifier
+from ..training import Classifier, Pooling
 from ._description import depth, parts
 from ._forecasters import check_forecaster
 from ._stand_ins import with_stand_ins
@@ -101,6 +101,11 @@ def _step(system: AbstractSystem) -> Any:
 def _check_classes(classifier: Classifier) -> None:
     model, summary, readout = classifier.model, classifier._summary, classifier.readout
     size = model.output_size if summary is None else summary._size(model.output_size)
+    if isinstance(summary, Pooling):
+        arrays = jax.tree.leaves((summary._scaling, summary._levels))
+        channels, levels = (summary._views * model.input_size,), (summary._views, model.output_size)
+        if readout is None or list(map(jnp.shape, arrays)) != [channels, channels, levels]:
+            raise ValueError("its pooling does not fit its model")
     if readout is not None and readout.input_size != size:
         raise ValueError(f"its readout takes {readout.input_size} channels, but is given {size}")
     scores, classes = size if readout is None else readout.output_size, classifier.classes

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..families import NVAR, DelayLine, Model, Parallel, SigSAS, StateAffine
 from ..linalg import Transposed
+from ..training import STATISTICS
 from ._errors import require_room
 from ._layouts import layout_of
 
@@ -122,8 +123,10 @@ _FLAG = (lambda x: type(x) is bool), "true or false"
 _FIELDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(["columns", "components", "delays", "groups", "stride"], _SIZE),
     **dict.fromkeys(["fill", "horizon", "input_size", "output_size", "period"], _SIZE),
-    **dict.fromkeys(["known_lags", "lags", "linear", "overlap", "washout"], _COUNT),
-    **dict.fromkeys(["alternate", "joint", "periodic", "shared", "stacked"], _FLAG),
+    **dict.fromkeys(["known_lags", "lags", "linear", "overlap", "segments", "washout"], _COUNT),
+    **dict.fromkeys(
+        ["alternate", "backwards", "differences", "joint", "periodic", "shared", "stacked"], _FLAG
+    ),
     "activation": (callable, "a function"),
     "classes": (lambda x: type(x) is tuple, "a tuple"),
     "degrees": (lambda x: _is_set(x, _is_size), "a tuple of different positive integers"),
@@ -131,6 +134,11 @@ _FIELDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "method": (lambda x: type(x) is str, "a string"),
     "places": (_is_places, "tuples that number the members from 0"),
     "powers": (_is_powers, "different rows of exponents, of one length, the first all zeros"),
+    "rates": (lambda x: _is_row(x, _is_size), "a tuple of positive integers"),
+    "statistics": (
+        lambda x: type(x) is tuple and all(type(name) is str and name in STATISTICS for name in x),
+        f"a tuple of some of {STATISTICS}",
+    ),
     "reads": (lambda x: isinstance(x, str) and x in ("current", "previous"), "current or previous"),
 }
 _CLASSES: dict[type, Callable[[Any], None]] = {

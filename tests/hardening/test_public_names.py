@@ -106,6 +106,9 @@ def test_a_module_shows_only_what_it_lists(path):
     shown = {name for name in vars(module) if not name.startswith("_")}
     if not path:
         shown -= LAYERS | set(PUBLIC) - set(module.__all__)
+    if path == "auto":
+        # It is both public and a layer, whose other names serve the packages above it.
+        shown -= {"Direct", "Loop", "backtest", "following_dates"}
     if not hasattr(module, "__path__"):
         # A plain module cannot hide what it imports.
         source = Path(module.__file__).read_text()

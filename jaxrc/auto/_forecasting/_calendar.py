@@ -127,7 +127,7 @@ def _steps(index: Any, usual: str | None) -> Iterator[Any]:
         kinds = offsets.MonthBegin, offsets.MonthEnd, offsets.BMonthBegin, offsets.BMonthEnd
         yield from (kind(months) for kind in kinds)
         yield offsets.DateOffset(months=months)
-    if dated and days == 1 and (index.dayofweek < 5).all():
+    if dated and days == 1 and (index.day_of_week < 5).all():
         yield offsets.BusinessDay()
     if dated and days:
         yield offsets.Day(days)

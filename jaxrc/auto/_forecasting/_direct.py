@@ -1,11 +1,12 @@
 """A naive forecast, corrected in all its steps by a linear map of lags and reservoir states."""
 
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._copying import Module
 from ...core import Dataset, positions_in, run_outputs, system_dtype
@@ -22,6 +23,7 @@ _BLOCK_NUMBERS = 2**21
 _REACH = 2
 # States vary less than lags do, and share their penalty.
 _GAIN = 4
+_CYCLES, _SMOOTHING = 8, 0.4
 
 
 class Features(NamedTuple):
@@ -32,6 +34,14 @@ class Features(NamedTuple):
     scale: Float[np.ndarray, "origins 1 channels"]
     low: Float[np.ndarray, "origins 1 channels"]
     high: Float[np.ndarray, "origins 1 channels"]
+    floor: Float[np.ndarray, " channels"] | None
+
+    def forecasts(self, weights: np.ndarray | None) -> Forecasts:
+        """Those that these weights give."""
+        if weights is None:
+            return from_logs(self.base, self.floor)
+        change = self.times(weights).reshape(*self.scale.shape[::2], -1).swapaxes(1, 2)
+        return from_logs(np.clip(self.base + self.scale * change, self.low, self.high), self.floor)
 
     def times(self, weights: Float[np.ndarray, "regimes features outputs"]) -> np.ndarray:
         """Each row times the weights of its regime."""
@@ -51,7 +61,10 @@ class Direct(Module):
     the reservoir's state; and 1. Without weights the forecast is `base`.
     """
 
-    BASES: ClassVar = "naive", "mean", "drift", "seasonal naive", "seasonal drift"
+    BASES: ClassVar = (
+        *("naive", "mean", "drift", "seasonal naive", "seasonal drift"),
+        *("seasonal smoothing", "seasonal smoothing with drift"),
+    )
     SIGNALS: ClassVar = 5
     """The reservoir's inputs for each channel."""
 
@@ -75,15 +88,7 @@ class Direct(Module):
     def forecasts(self, data: Transforms, origins: Origins) -> Forecasts:
         """Those of the horizon from each origin."""
         blocks = self.blocks(data, origins, data.panel.horizon)
-        return np.concatenate([self.read(own, self.weights) for _, own in blocks])
-
-    def read(self, features: Features, weights: np.ndarray | None) -> Forecasts:
-        """The forecasts that these weights give."""
-        _, _, forecasts, scale, low, high = features
-        if weights is not None:
-            change = features.times(weights).reshape(len(scale), scale.shape[2], -1).swapaxes(1, 2)
-            forecasts = np.clip(forecasts + scale * change, low, high)
-        return from_logs(forecasts, self.floor)
+        return np.concatenate([own.forecasts(self.weights) for _, own in blocks])
 
     def width(self, channels: int, known: int, steps: int) -> int:
         """The number of features."""
@@ -97,9 +102,9 @@ class Direct(Module):
         """The features of rising origins, a bounded number at a time."""
         channels, known = data.panel.values.shape[1], data.known.shape[1]
         numbers = self.width(channels, known, steps) * (1 if self.joint else channels)
-        cost = np.full(len(origins), numbers + 4 * steps * channels)
+        cost = np.full(len(origins), numbers + 4 * (steps + data.period) * channels)
         if self.reservoir is not None:
-            run = np.diff(origins, prepend=-_WASHOUT).clip(max=_WASHOUT)
+            run = 2 * np.diff(origins, prepend=-_WASHOUT).clip(max=_WASHOUT)
             cost += run * self.reservoir.size * (1 if self.joint else channels) // 4
         for own in np.split(origins, np.flatnonzero(np.diff(cost.cumsum() // _BLOCK_NUMBERS)) + 1):
             yield own, self._features(data, own, steps)
@@ -108,17 +113,28 @@ class Direct(Module):
         series, last = data(self.floor, self.fill), origins - 1
         length, period = data.panel.position[origins, None], data.period
 
-        def past(rows: np.ndarray, back: np.ndarray) -> np.ndarray:
-            """`(origins, channels, back)`. Before a series begins, its first period repeats."""
-            at = length - back
-            at = np.where(at < 0, at % np.where(length >= period, period, 1), at)
-            return rows[origins[:, None] - length + at].swapaxes(1, 2)
+        def past(rows: np.ndarray, count: int) -> np.ndarray:
+            """`(origins, channels, count)`. Before a series begins, its first period repeats."""
+            short = length[:, 0] < count
+            if short.all():
+                found = np.empty((len(origins), rows.shape[1], count))
+            else:
+                found = sliding_window_view(rows, count, 0)[np.maximum(origins - count, 0)]
+            at = length[short] + np.arange(-count, 0)
+            at = np.where(at < 0, at % np.where(length[short] >= period, period, 1), at)
+            found[short] = rows[(origins[:, None] - length)[short] + at].swapaxes(1, 2)
+            return found
 
         ahead, slope = np.arange(steps), series.slope[last, :, None]
         cycle = period if self.base.startswith("seasonal") else 1
-        base = past(series.values, cycle - ahead % cycle)
+        base = past(series.values, min(cycle, length.max()))
+        base = base[..., ahead % base.shape[2]]
         if cycle > 1:
             base = np.where(length[..., None] >= cycle, base, series.values[last, :, None])
+        if "smoothing" in self.base and (cycles := min(_CYCLES, length.max() // cycle)):
+            trend = slope * self.base.endswith("drift")
+            smooth = _smoothed(past(series.values, cycles * cycle), length // cycle, cycle, trend)
+            base = np.where(length[..., None] >= cycle, smooth[..., ahead % cycle], base)
         if self.base == "mean":
             base = np.broadcast_to(series.mean[last, :, None], base.shape)
         elif self.base.endswith("drift"):
@@ -131,12 +147,12 @@ class Direct(Module):
         count = len(origins) * (1 if self.joint else scale.shape[1])
         rows = np.empty((count, 0))
         if self.lags:
-            lags = past(series.values, np.arange(self.lags, 0, -1))
+            lags = past(series.values, self.lags)
             own = np.concatenate([lags, series.mean[last, :, None], slope * self.lags], 2)
             own[..., :-1] -= lags.mean(2, keepdims=True)
             own /= _positive(scale)[..., None]
             known = (
-                past(data.known, np.arange(self.known_lags, 0, -1)),
+                past(data.known, self.known_lags),
                 data.panel.ahead(data.known, origins, steps).swapaxes(1, 2),
             )
             known = np.concatenate(known, 2).reshape(len(origins), -1)
@@ -152,16 +168,20 @@ class Direct(Module):
         regime = np.zeros(count, int)
         if self.thresholds is not None:
             regime = np.searchsorted(self.thresholds, series.roughness(last).ravel())
-        return Features(rows, regime, base.swapaxes(1, 2), *columns)
+        return Features(rows, regime, base.swapaxes(1, 2), *columns, self.floor)
 
     def _states(
         self, reservoir: ESN, data: Transforms, series: Transformed, origins: Origins
     ) -> Float[np.ndarray, "origins networks states"]:
-        """From one run over the rows that lie within a washout of some origin."""
-        firsts = origins - data.panel.position[origins].clip(max=_WASHOUT)
-        apart = np.flatnonzero(firsts[1:] >= origins[:-1]) + 1
-        firsts, ends = firsts[np.append(0, apart)], origins[np.append(apart, 0) - 1]
-        rows = np.concatenate([np.arange(*pair) for pair in zip(firsts, ends, strict=True)])
+        """Each run starts at a multiple of the washout, between one and two before its origin.
+
+        So a state does not depend on which other origins there are, and origins share their runs.
+        """
+        position = data.panel.position[origins]
+        starts = origins - position + (position // _WASHOUT - 1).clip(0) * _WASHOUT
+        firsts, piece = np.unique(starts, return_inverse=True)
+        lengths = origins[np.searchsorted(starts, firsts, "right") - 1] - firsts
+        rows = np.concatenate([a + np.arange(n) for a, n in zip(firsts, lengths, strict=True)])
         values, deviation = series.values[rows], _positive(series.deviation[rows])
 
         def change(back: int) -> np.ndarray:
@@ -172,11 +192,28 @@ class Direct(Module):
         signals = level, change(1) / deviation, *seasonal, series.roughness(rows) + 1
         inputs = np.stack(signals, 2).clip(-10, 10)
         inputs = inputs.reshape(len(rows), -1, reservoir.input_size).swapaxes(0, 1)
-        position = positions_in(np.tile(ends - firsts, len(inputs)))
+        position = positions_in(np.tile(lengths, len(inputs)))
         joined = inputs.reshape(-1, reservoir.input_size).astype(system_dtype(reservoir))
-        states = run_outputs(reservoir, Dataset(joined, position=position), cut=False)[1]
+        states = run_outputs(reservoir, Dataset(joined, position=position))[1]
         states = states.reshape(len(inputs), len(rows), -1)
-        return states[:, np.searchsorted(rows, origins - 1)].swapaxes(0, 1)
+        return states[:, (lengths.cumsum() - lengths)[piece] + origins - starts - 1].swapaxes(0, 1)
+
+
+def _smoothed(
+    lags: Float[np.ndarray, "origins channels lags"], whole: np.ndarray, period: int, slope: Any
+) -> Float[np.ndarray, "origins channels period"]:
+    """The last period without its noise: the mean season, at an exponentially smoothed level.
+
+    `whole` is how many periods each history has.
+    """
+    back = np.arange(lags.shape[2])[::-1]
+    real = (back < whole.clip(1) * period)[:, None]
+    cycles = (real * (lags + slope * back)).reshape(*lags.shape[:2], -1, period)
+    season = cycles.sum(2) / (real.sum(2, keepdims=True) // period)
+    weights = real * (1 - _SMOOTHING) ** back
+    rest = (cycles - season[:, :, None]).reshape(lags.shape)
+    level = (weights * rest).sum(2, keepdims=True) / weights.sum(2, keepdims=True)
+    return season + level - slope * back[-period:]
 
 
 def _positive(scale: np.ndarray) -> np.ndarray:

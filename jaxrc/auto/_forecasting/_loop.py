@@ -35,7 +35,7 @@ class Loop(Module):
         known = panel.ahead(inputs[:, len(self.shift) :], origins)
         run = Dataset(inputs[: origins[-1]], position=panel.position[: origins[-1]])
         run = run if len(panel.lengths) > 1 else Dataset(run.inputs)
-        found = np.nan_to_num(forecasts(self.model, run, origins - 1, known, cut=False))
+        found = np.nan_to_num(forecasts(self.model, run, origins - 1, known))
         low = np.minimum(series.low[origins - 1, None], self.low)
         high = np.maximum(series.high[origins - 1, None], self.high)
         reach = _REACH * (high - low)

@@ -28,10 +28,10 @@ _HOPELESS = 10, 2, 1.2
 _WASHOUT, _AFTER_GAP = 100, 4
 
 
-def is_promising(trials: Trials, plain: float, with_reservoir: float) -> bool:
+def is_promising(trials: Trials, linear: float, nonlinear: float) -> bool:
     """Whether one-step errors show a series to be smooth or nonlinear, or it has covariates."""
     naive = min(mase(trial.errors[:, :1]) for trial in trials.naive)
-    return plain < 0.3 * naive or with_reservoir < 0.8 * plain or trials.data.known.shape[1] > 0
+    return linear < 0.3 * naive or nonlinear < 0.8 * linear or trials.data.known.shape[1] > 0
 
 
 def closed_loop(
@@ -85,7 +85,7 @@ class _LoopSearch:
         self.scores: dict[tuple[float, ...], tuple[float, int, dict[str, float]]] = {}
 
     def dataset(self, ends: np.ndarray) -> Dataset:
-        """The rows before `ends`, each with the next as its target. Those after a gap are unused."""
+        """The rows before `ends`, with the next as targets. None soon after a gap is used."""
         panel, inputs = self._data.panel, self._units.inputs(self._data).astype(self._dtype)
         rows = np.flatnonzero(panel.position < panel.by_row(ends - 1))
         gaps = np.convolve(np.isnan(panel.values).any(1), np.ones(_AFTER_GAP + 1))[rows + 1]

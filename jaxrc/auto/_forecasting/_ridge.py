@@ -31,6 +31,7 @@ def fit_path(
     panel, regimes = data.panel, 1 if model.thresholds is None else len(model.thresholds) + 1
     steps, channels = 1 if recursive else panel.horizon, panel.values.shape[1]
     width = model.width(channels, data.known.shape[1], steps)
+    whole = model.width(channels, data.known.shape[1], panel.horizon)
     gram = np.zeros((regimes, width, width))
     cross = np.zeros((regimes, width, steps * (channels if model.joint else 1)))
     total, count = np.zeros(regimes), np.zeros(regimes)
@@ -52,7 +53,7 @@ def fit_path(
         found = vectors @ (projected / (spectrum + penalty * unit[:, None])[..., None])
         if not recursive:
             return found
-        sizes = channels, data.known.shape[1], data.period, panel.horizon
+        sizes = whole, data.period, panel.horizon
         each: Any = [_iterated(model, own, *sizes) for own in found]
         return None if any(own is None for own in each) else np.stack(each)
 
@@ -86,14 +87,14 @@ def _targets(
 
 
 def _iterated(
-    model: Direct, weights: Weights, channels: int, known: int, period: int, horizon: int
+    model: Direct, weights: Weights, width: int, period: int, horizon: int
 ) -> Weights | None:
     """The weights for all steps that feeding back the one-step forecast amounts to.
 
     The forecast is linear in the features, so the recursion runs on the rows of an identity matrix.
     """
-    lags, group = model.lags, channels if model.joint else 1
-    width, own = model.width(channels, known, horizon), group * (lags + 2)
+    lags, known_lags, group = model.lags, model.known_lags, weights.shape[1]
+    own = group * (lags + 2)
     cycle = period if model.base.startswith("seasonal") else 1
     drifts, eye, each = model.base.endswith("drift"), np.eye(group), np.arange(group)
 
@@ -103,19 +104,20 @@ def _iterated(
     step[:, lags if model.base == "mean" else lags - cycle] += eye
     step[:, -1] += drifts * cycle / lags * eye
     on_lags = step[:, :lags].transpose(2, 1, 0).reshape(group, -1)
-    on_known = weights[own:-1].reshape(-1, model.known_lags + 1, group).transpose(2, 0, 1)
+    on_known = weights[own:-1].reshape(-1, known_lags + 1, group).transpose(2, 0, 1)
 
     series = np.zeros((lags + horizon, group, width))
     series[np.arange(lags)[:, None], each, np.arange(lags)[:, None] + each * (lags + 2)] = 1
     constant = np.zeros((group, width))
     constant[:, :own].reshape(group, group, -1)[..., lags:] = step[:, lags:].transpose(2, 0, 1)
     constant[:, -1] = weights[-1]
+    largest = np.abs(step).max()
     for h in range(horizon):
         series[lags + h] = row = constant + on_lags @ series[h : lags + h].reshape(-1, width)
-        beside = series[lags + h, :, own:-1].reshape(group, -1, model.known_lags + horizon)
-        beside[..., h : h + model.known_lags + 1] += on_known
+        beside = series[lags + h, :, own:-1].reshape(group, -1, known_lags + horizon)
+        beside[..., h : h + known_lags + 1] += on_known
         # A trend that is carried on grows in proportion to the step, and a parabola by its square.
-        if np.abs(row[:, :own]).max() > (3 + h) ** 2 * np.abs(step).max():
+        if np.abs(row[:, :own]).max() > (3 + h) ** 2 * largest:
             return None
 
     ahead = np.arange(horizon)[:, None]

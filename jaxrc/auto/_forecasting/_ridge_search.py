@@ -62,12 +62,13 @@ class RidgeSearch:
         self._data, self._tried = trials.data, dict[Form, Backtested | None]()
         self._channels, self._known = self._data.panel.values.shape[1], self._data.known.shape[1]
         self.first_steps = [np.inf, np.inf]
-        """The least error of a first step at any penalty, without a reservoir and with one."""
+        """The least error of a first step at any penalty, of the linear forms and of the others."""
 
     def run(self) -> list[Backtested]:
         """The candidates, the best first. One that only a small budget leaves out comes late."""
         trials, period, ladder = self._trials, self._data.period, self._ladder()
-        naive = min(trials.naive, key=lambda trial: trial.error).settings
+        linear = (trial for trial in trials.naive if "smoothing" not in trial.method)
+        naive = min(linear, key=lambda trial: trial.error).settings
         one_scale = self._known > 0 and len(self._data.panel.lengths) == 1
         logs = [False, True] * (trials.floor is not None)
 
@@ -131,13 +132,14 @@ class RidgeSearch:
             blocks = [own for _, own in model.blocks(self._data, held, self._data.panel.horizon)]
             for own, penalty in zip(errors, _PENALTIES, strict=True):
                 if (weights := path(penalty)) is not None:
-                    found = np.concatenate([model.read(block, weights) for block in blocks])
+                    found = np.concatenate([block.forecasts(weights) for block in blocks])
                     own.append(validation.errors(found, fold.chosen))
         stable = {k: validation.joined(e) for k, e in enumerate(errors) if len(e) == len(windows)}
         if not stable:
             return
-        first, heard = min(mase(own[:, :1]) for own in stable.values()), bool(form.leak)
-        self.first_steps[heard] = min(self.first_steps[heard], first)
+        first = min(mase(own[:, :1]) for own in stable.values())
+        nonlinear = bool(form.leak) or form.regimes > 1
+        self.first_steps[nonlinear] = min(self.first_steps[nonlinear], first)
         best = min(stable, key=lambda k: mase(stable[k]))
 
         def fit() -> tuple[Direct]:
@@ -169,7 +171,7 @@ class RidgeSearch:
         """One without weights, unless the form is impossible or too large."""
         data, trials, group = self._data, self._trials, self._channels if form.joint else 1
         if (
-            (form.recursive and (form.leak or form.robust))
+            (form.recursive and (form.leak or form.robust or "smoothing" in form.base))
             or (form.joint and (form.regimes > 1 or form.own_scale))
             or (form.base.startswith("seasonal") and form.lags <= data.period)
         ):

@@ -74,7 +74,7 @@ def forecaster(
 
     rests = (np.nanmin(panel.values, 0) == 0) & ((panel.values == 0).sum(0) > 2)
     parts = calendar and calendar.name, members, moments, np.where(rests, 0, -np.inf)
-    spread = trials.validation.spread(winner.errors)
+    spread = trials.spread(winner)
     model = Forecaster(horizon, period, winner.method, *names, *parts, *spread)
     rows = (
         Candidate(t.method, None, t.settings.get("neurons"), None, t.error) for t in trials.tried

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from ._direct import Direct
 from ._loop import Loop
 from ._transforms import Transforms
-from ._validation import Errors, Validation, mase
+from ._validation import LUCK, Errors, Validation, mase
 
 Members = tuple[Direct | Loop, ...]
 
@@ -39,7 +40,11 @@ class Trials:
         # Naive forecasts need no fit, so nearly every row can tell them apart.
         early, errors = Validation(data, early=True), {}
         options = [(base, False) for base in self.bases]
-        options += [(b, True) for b in self.bases if "drift" in b and self.floor is not None]
+        options += [
+            (b, True)
+            for b in self.bases
+            if self.floor is not None and ("drift" in b or "smoothing" in b)
+        ]
         for base, logs in options:
             lag = period if base.startswith("seasonal") else 1
             model = Direct(base, lag, floor=self.floor if logs else None)
@@ -52,8 +57,12 @@ class Trials:
         first = {method: mase(own[:, :1]) for method, own in errors.items()}
         kept = min((method for method in first if "drift" not in method), key=first.__getitem__)
         for method, own in errors.items():
-            kept = method if early.is_clearly_better(own, errors[kept]) else kept
+            # A trend shows in the changes themselves long before it does in the errors.
+            trend = method == _with_drift(kept) and mase(own) < mase(errors[kept])
+            trend = trend and _has_trend(data, period if "seasonal" in kept else 1)
+            kept = method if trend or early.is_clearly_better(own, errors[kept]) else kept
         self.baseline = next(trial for trial in self.naive if trial.method == kept)
+        self._early = early, errors[kept]
         self.fill = period if first.get("seasonal naive", np.inf) < 2 * first["naive"] else 1
         """From how many rows before gaps are best filled."""
 
@@ -64,9 +73,30 @@ class Trials:
         self._tick()
         return self.tried[-1]
 
+    def spread(self, trial: Backtested) -> tuple[np.ndarray, np.ndarray, float]:
+        """That of `Validation`, from as many origins as the candidate was tried on."""
+        validation, errors = (
+            self._early if trial is self.baseline else (self.validation, trial.errors)
+        )
+        return validation.spread(errors)
+
     def or_baseline(self, trial: Backtested | None) -> Backtested:
         """`trial`, if it beats every naive forecast, and the baseline clearly."""
         if trial is None or any(own.error <= trial.error for own in self.naive):
             return self.baseline
         clearly = self.validation.is_clearly_better(trial.errors, self.baseline.errors)
         return trial if clearly else self.baseline
+
+
+def _with_drift(method: str) -> str:
+    return method.replace("naive", "drift").replace("smoothing", "smoothing with drift")
+
+
+def _has_trend(data: Transforms, lag: int) -> bool:
+    """Whether the series' mean changes over `lag` rows are further from zero than luck explains."""
+    panel = data.panel
+    changes = panel.values - np.roll(panel.values, lag, 0)
+    met = ~np.isnan(changes) & (panel.position >= lag)[:, None]
+    sums, squares = (np.add.reduceat(np.where(met, changes, 0) ** n, panel.starts) for n in (1, 2))
+    scores = sums[squares > 0] ** 2 / squares[squares > 0]
+    return bool(chdtrc(len(scores), scores.sum()) < 3 * LUCK)

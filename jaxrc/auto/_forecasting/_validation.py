@@ -19,7 +19,7 @@ _LEAST_SHARE, _MOST_SHARE = 0.2, 0.4
 _FEW_ROWS, _FOLDS = 4000, 4
 _MOST_FORECASTS, _MOST_NUMBERS, _FEWEST_ORIGINS = 8192, 2**19, 32
 # One model is clearly better than another if it gains this share, and luck would do so this rarely.
-_LEAST_GAIN, _LUCK = 0.01, 0.005
+_LEAST_GAIN, LUCK = 0.01, 0.005
 
 
 class Fold(NamedTuple):
@@ -99,7 +99,7 @@ class Validation:
         # One wild batch must not hide a steady gain.
         most = np.quantile(np.abs(means), 0.95, method="higher")
         means = means.clip(-most, most) if most else means
-        limit = stdtrit(len(means) - 1, 1 - _LUCK)
+        limit = stdtrit(len(means) - 1, 1 - LUCK)
         return bool(means.mean() > limit * means.std(ddof=1) / len(means) ** 0.5)
 
     def _batches(self, steps: int) -> Int[np.ndarray, " origins"]:
@@ -134,7 +134,7 @@ class Validation:
         ratios = sizes / np.where(spread > 0, spread, np.nan)
         ratios = ratios[~np.isnan(ratios)]
         quantiles = np.quantile(ratios, LEVELS) if len(ratios) else -np.log1p(-LEVELS)
-        return spread, quantiles, 3.0 * int(self._batches(len(steps))[-1] + 1)
+        return spread, quantiles, 2.0 + int(self._batches(len(steps))[-1])
 
 
 def mase(errors: Errors) -> float:
