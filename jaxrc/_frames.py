@@ -84,6 +84,7 @@ def times_of(value: Any) -> np.ndarray | None:
     kind = getattr(index, "inferred_type", None)
     if index is None or kind not in ("datetime64", "timedelta64", "period", "date"):
         return None
+    index = index if getattr(index, "tz", None) is None else index.tz_convert(None)
     times = (index.to_timestamp() if kind == "period" else index).values
     return times.astype("datetime64[D]") if kind == "date" else times
 

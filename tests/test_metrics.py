@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from jaxrc.metrics import mse, nmse, nrmse, rmse, valid_time
+from jaxrc.metrics import mase, mse, nmse, nrmse, rmse, smape, valid_time
 
 ERRORS = [mse, rmse, nmse, nrmse]
 ORACLES = {
@@ -117,3 +117,31 @@ def test_valid_time_stops_at_the_first_crossing():
 def test_valid_time_needs_positive_options(pair, name):
     with pytest.raises(ValueError, match=f"`{name}` must be positive"):
         valid_time(*pair, **{name: 0})
+
+
+def test_mase_and_smape_follow_their_definitions_around_gaps(dtype):
+    predicted, wanted, past = np.random.default_rng(0).normal(size=(3, 20, 2)).astype(dtype)
+    predicted[0] = wanted[0] = 0
+    wanted[4], past[7, 1] = np.nan, np.nan
+    misses = np.abs(predicted - wanted)
+    scaled = np.nanmean(misses / np.nanmean(np.abs(past[3:] - past[:-3]), 0))
+    relative = 200 * np.nansum(misses[1:] / (np.abs(predicted) + np.abs(wanted))[1:]) / 38
+
+    def both(p, t, h):
+        return jnp.stack([mase(p, t, h, period=3), smape(p, t)])
+
+    traced = jax.jit(jax.vmap(both))(predicted[None], wanted[None], past[None])[0]
+    np.testing.assert_allclose(
+        [both(predicted, wanted, past), traced], [[scaled, relative]] * 2, 1e-5
+    )
+    gradient = jax.grad(lambda p: both(p, wanted, past)[0])(predicted)
+    expected = np.sign(predicted - wanted)[1] / np.nanmean(np.abs(past[3:] - past[:-3]), 0) / 38
+    np.testing.assert_allclose(gradient[1], expected, 1e-5)
+    assert np.isfinite(jax.grad(smape)(predicted, wanted)).all()
+
+
+def test_mase_and_smape_of_a_flat_history_and_a_diverged_forecast():
+    assert mase([1.0], [1.0], [1.0, 1.0]) == 0 and mase([2.0], [1.0], [1.0, 1.0]) == np.inf
+    assert mase([np.nan], [1.0], [1.0, 2.0]) == smape([np.inf], [1.0]) == np.inf
+    with pytest.raises(ValueError, match="2 rows, expected more than `period`, 2"):
+        mase([1.0], [1.0], [1.0, 2.0], period=2)

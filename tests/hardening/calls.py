@@ -74,6 +74,10 @@ _BY_NAME = {
 _BY_PLACE = {
     "reservoir_kernel": {"a": "series", "b": "series"},
     "estimate_state": {"outputs": "targets"},
+    # NaN in this history is a gap, and a backtest's `start` may be negative.
+    "metrics.mase": {"history": None},
+    "backtest": {"series": "series", "model": "system", "start": None, "known": None},
+    "Pooling": {"rates": None},
     "spectral_radius": {"system": "system"},
     "Ensemble": {"members": "system"},
     "RandomFeatures.from_weights": {"weights": "weights"},
@@ -162,7 +166,7 @@ def calls(dtype="float64"):
     add("barron.static_bound", size=100, moment=1.0, input_norm=1.0)
     add("barron.conditions", reservoir=jaxrc.BarronReservoir(**sizes))
 
-    add("Ridge KernelRidge LMS RLS RidgeCV ModelSpace losses.Huber losses.Quantile")
+    add("Ridge KernelRidge LMS RLS RidgeCV ModelSpace Pooling losses.Huber losses.Quantile")
     add("LMS.init_state", self=jaxrc.LMS(), features=SIZE, outputs=1)
     add("RLS.init_state", self=jaxrc.RLS(), features=SIZE, outputs=1)
     add("ConstrainedLeastSquares", radius=1.0)
@@ -174,6 +178,7 @@ def calls(dtype="float64"):
     add("intrinsic_plasticity", network=esn, inputs=U)
     loop = dict(history=U, steps=ROWS, known=U[:, 1:])
     add("forecast", model=driven, **loop)
+    add("backtest", model=model, series=U, horizon=3, start=40)
     add("Ensemble.forecast", self=jaxrc.Ensemble([driven]), **loop)
     add("Ensemble.predict", self=jaxrc.Ensemble([model]), inputs=U)
     add("fit_classifier", reservoir=esn, inputs=U, labels=LABELS, representation="steps")
@@ -185,6 +190,8 @@ def calls(dtype="float64"):
     add("sweep", build=network, grid={"gain": [1.0]}, **data, **options)
     add("tune", **data, size=SIZE, key=None, budget=16)
     add("metrics.mse metrics.nmse metrics.nrmse metrics.rmse", predictions=U, targets=Y)
+    add("metrics.smape", predictions=U, targets=Y)
+    add("metrics.mase", predictions=U, targets=Y, history=U)
     add("metrics.valid_time", predictions=U, targets=Y, threshold=1.9)
 
     add("reduce", model=model, **data, states=2, neurons=SIZE, tolerance=10)

@@ -26,23 +26,24 @@ from tests.hardening.calls import (
 
 HUGE = 10**13
 # Sizes for which zero has a meaning.
-FROM_ZERO = {"lags", "order", "overlap", "start"}
+FROM_ZERO = {"lags", "order", "overlap", "segments", "start"}
 # Sizes that cost no memory where they are given: they are clipped, bounded by another, or counted.
 FREE = """ESN:degree LinearSystem.random:degree weights.random:degree weights.sparse_input:degree
     weights.diagonals:count
     weights.banded:reach ModelSpace:components Ridge:rank RidgeCV:folds OptaxReadout:steps
     OptaxReadout:batch_size Identity:input_size Squares:input_size VolterraKernel:input_size
     operators.FixedDegree:columns operators.Shift:stride intrinsic_plasticity:epochs
-    sweep:batch_size refine:steps train:steps train:window train:horizon tune:budget"""
+    sweep:batch_size refine:steps train:steps train:window train:horizon tune:budget
+    Pooling:segments backtest:stride"""
 # Sizes that the other arguments rule out before memory does.
 BOUNDED = """Feedback:channels Parallel:overlap balanced_projection:states balanced_truncation:order
     refine:horizon
     conditional_lyapunov_spectrum:count lyapunov_spectrum:count datasets.narma:order realize:order
     reduce:states reduce:neurons reduce:horizon sweep:horizon tune:horizon train:batch_size
     train:patience weights.block_diagonal:block_size weights.cycle_with_jumps:jump
-    weights.small_world:degree"""
+    weights.small_world:degree backtest:horizon metrics.mase:period"""
 # Calls whose memory grows with the system or the data.
-JOBS = """AbstractSystem.run Ensemble.forecast Ensemble.predict balanced_projection canonicalize
+JOBS = """backtest AbstractSystem.run Ensemble.forecast Ensemble.predict balanced_projection canonicalize
     conditional_lyapunov_spectrum echo_state_test effective_rank fit fit_classifier forecast
     gramians impulse_response input_forgetting lyapunov_spectrum memory_curve processing_capacity
     reduce reservoir_kernel state_forgetting sweep train tune"""

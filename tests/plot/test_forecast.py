@@ -63,3 +63,18 @@ def test_a_value_between_two_gaps_gets_a_marker():
 
 def test_a_constant_truth_keeps_the_scale_too():
     assert plot.forecast([3.0, 1e20], [3.0, 3.0]).get_ylim() == (0, 6)
+
+
+def test_a_dated_forecast_is_drawn_at_its_dates_within_its_band(ax):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(SERIES, pd.period_range("1970-01", periods=8, freq="M"), [*"abc"])
+    predicted, days = frame[5:][["b", "a"]], [0, 31, 59, 90, 120, 151, 181, 212]
+    plot.forecast(predicted, history=frame[:5], interval=(predicted - 1, predicted + 2), ax=ax)
+    drawn = [line.get_xydata() for line in ax.get_lines()]
+    np.testing.assert_array_equal(drawn[0].T, [days[5:], SERIES[5:, 1]])
+    np.testing.assert_array_equal(drawn[2].T, [days[:5], SERIES[:5, 1]])
+    corners = set(map(tuple, ax.collections[0].get_paths()[0].vertices))
+    assert corners == {(days[k], SERIES[k, 1] + gap) for k in (5, 6, 7) for gap in (-1, 2)}
+    assert legend(ax) == ["b", "a", "predicted", "history", "interval"]
+    with pytest.raises(ValueError, match="a lower and an upper bound"):
+        plot.forecast(predicted, interval=predicted, ax=ax)

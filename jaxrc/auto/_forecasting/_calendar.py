@@ -11,7 +11,7 @@ from ..._frames import times_of
 from ..._times import fault_in
 
 _MINUTE, _HOUR, _DAY, _YEAR = 60, 3600, 86_400, 365.25 * 86_400
-_LONGEST_PERIOD = 400
+_LONGEST_PERIOD, _FEW_DATES = 400, 8
 # In steps: how far a logger's clock may be off. And the most steps for each row that is given.
 _JITTER, _SPARSEST = 0.25, 2.5
 
@@ -39,8 +39,8 @@ class Calendar(NamedTuple):
         index = series.index
         if isinstance(index, pd.PeriodIndex):
             ordinals = np.asarray(index.astype("int64"))
-            count = int(np.gcd.reduce(np.diff(ordinals))) or 1
             step: Any = index.freq
+            count = int(np.gcd.reduce([*np.diff(ordinals), step.n * (len(index) < _FEW_DATES)]))
             return Calendar(index, step.base * count, (ordinals - ordinals[0]) // count)
         index = pd.DatetimeIndex(index) if index.dtype == object else index
         if index.freq is not None:
@@ -72,17 +72,19 @@ class Calendar(NamedTuple):
         """The step as text that pandas can read back, if there is such a text."""
         return self.step.freqstr if self.step.freqstr.replace("-", "").isalnum() else None
 
-    @property
-    def seconds(self) -> float:
-        """The usual length of a step."""
-        dates = self.following(6)
-        dates = dates.to_timestamp() if dates.inferred_type == "period" else dates
-        return (dates[1:] - dates[:-1]).median().total_seconds()
+    def warn_unless(self, name: str, usual: str) -> bool:
+        """Warn, and say so, if the step is not about as long as the `usual` one."""
+        if other := self.name != usual and not 0.8 < _seconds(self.step) / _seconds(usual) < 1.25:
+            warn(
+                f"The dates of `{name}` step by {self.step.freqstr!r}, but the forecaster was "
+                f"fitted on steps of {usual!r}. Its rows are taken as such steps; resample it."
+            )
+        return other
 
     @property
     def period(self) -> int:
         """The steps in a day, for steps shorter than that; in a week, for days; or in a year."""
-        if (seconds := self.seconds) == _DAY:
+        if (seconds := _seconds(self.step)) == _DAY:
             return 5 if self.name in ("B", "C") else 7
         if seconds > _DAY:
             return max(round(_YEAR / seconds), 1) if seconds >= 7 * _DAY else 1
@@ -94,6 +96,14 @@ def following_dates(series: Any, steps: int) -> Any:
     """The index of the `steps` rows after a pandas object; `None` if its dates do not tell."""
     calendar = Calendar.of("series", series, None)
     return calendar and calendar.following(steps)
+
+
+def _seconds(step: Any) -> float:
+    """The usual length of a step."""
+    import pandas as pd
+
+    dates = pd.date_range("1900", periods=4, freq=step)
+    return (dates[1:] - dates[:-1]).median().total_seconds()
 
 
 def _range(like: Any, first: Any, step: Any, count: int) -> Any:
@@ -113,10 +123,10 @@ def _steps(index: Any, usual: str | None) -> Iterator[Any]:
     offsets, as_offset = pd.offsets, pd.tseries.frequencies.to_offset
     dated = isinstance(index, pd.DatetimeIndex)
     # A few weekdays look like days, and two dates with a gap like a longer step.
-    if usual is not None and len(index) < 8:
+    if usual is not None and len(index) < _FEW_DATES:
         yield as_offset(usual)
-    if len(index) >= 3 and (inferred := index.inferred_freq):
-        yield as_offset(inferred)
+    if len(index) >= 3 and (inferred := type(index)(index, freq="infer").freq) is not None:
+        yield inferred
     if len(index) < 2:
         return
     gaps = (index[1:] - index[:-1]).sort_values()
@@ -131,11 +141,13 @@ def _steps(index: Any, usual: str | None) -> Iterator[Any]:
         yield offsets.BusinessDay()
     if dated and days:
         yield offsets.Day(days)
-    yield as_offset(short)
+    if (gaps == short).mean() > 0.2:
+        yield as_offset(short)
     # With jitter, the step is the mean of those that skip no date, in round figures.
     single = pd.Timedelta(gaps[gaps < 1.5 * short].to_numpy().mean())
     rounded = (single.round(unit) for unit in ("h", "min", "s", "ms", "us"))
     yield from (as_offset(step) for step in rounded if abs(step - single) < single / 100)
+    yield as_offset(single)
 
 
 def _slots(index: Any, step: Any) -> Int[np.ndarray, " rows"] | None:

@@ -129,6 +129,8 @@ class Forecaster(Module):
             )
         columns = Columns(self.channels, self.names), Columns(self.known_channels, self.known_names)
         panel = read_panel(name, series, known, self.horizon, columns, self._step, future)
+        if step := self._step:
+            any(s.calendar.warn_unless(s.label, step) for s in panel.sources if s.calendar)
         if future and known is not None:
             _warn_of_gaps(panel)
         return Transforms(panel, self.period, *self._known_moments)

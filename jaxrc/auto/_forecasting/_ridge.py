@@ -79,7 +79,7 @@ def _targets(
     least = _LEAST_RESIDUAL
     if pilot is None:
         least = max(_OUTLIER * np.median(sizes[usable]), 1) if usable.any() else 1
-    weight = usable * present / own_scale**2 * least / np.maximum(sizes, least)
+    weight = usable * present**4 / own_scale**2 * least / np.maximum(sizes, least)
     if model.joint:
         weight = np.where(usable, weight, np.inf).min(1)
         weight[np.isinf(weight) | (present.mean(1) < 0.5)] = 0

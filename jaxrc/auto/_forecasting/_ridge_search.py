@@ -79,8 +79,9 @@ class RidgeSearch:
 
         for lags in sorted(ladder, key=lambda n: abs(np.log(n / max(4 * period, 16)))):
             self._try(form(lags, True))
+        if self._known:
+            self._vary(squares=[True], own_scale=[False, True], logs=logs, lags=ladder[:6])
         self._vary(recursive=[False], logs=logs, base=trials.bases)
-        self._vary(own_scale=[False, True] * bool(self._known), squares=[True] * bool(self._known))
         for best in self._ranked()[:1]:
             for lags in ladder:
                 self._try(best._replace(lags=lags, recursive=False))
