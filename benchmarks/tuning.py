@@ -11,10 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from _harness import at_least, clock, figure, isolated, print_table, start_jax
-from _tasks import SANTA_FE, valid_times
+from _harness import at_least, clock, figure, isolated, print_table, spread, start_jax
+from _tasks import DATA, SANTA_FE, valid_times
 
 TASKS = ["santa-fe", "narma", "mackey-glass", "lorenz"]
+SHORT_TASKS = [f"{name} with noise" for name in ("NARMA-10", "Mackey-Glass", "Wiener system")]
+SHORT_TASKS += ["Autoregression", "White noise", "Airline"]
+AIRLINE = DATA / "airline/Airline.csv"
 TRAIN, WASHOUT = 8000, 200
 # The Lorenz series is sampled every 0.02, and its largest Lyapunov exponent is 0.9056.
 HORIZON, STARTS, LYAPUNOV_STEP = 1000, 20, 0.02 * 0.9056
@@ -111,6 +114,55 @@ def rows(options: argparse.Namespace) -> Iterator[list[str]]:
         yield [task, cell(ours), cell(theirs), f"{wins} of {len(ours)}", figure(seconds.max())]
 
 
+def short_task(task: str, seed: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Inputs, targets, and how many rows train. The airline's test rows are its years 9 and 10."""
+    from scipy.signal import lfilter
+
+    import jaxrc
+
+    noise = np.random.default_rng(100 + seed).normal(size=(3, 2301, 1))
+    if task == "NARMA-10 with noise":
+        inputs, targets = (np.asarray(a)[-2301:] for a in jaxrc.datasets.narma(2301 + 300 * seed))
+        return inputs, targets + 0.3 * targets.std() * noise[0], 300
+    if task == "Wiener system with noise":
+        clean = np.tanh(lfilter([0.5], [1, -0.8], noise[1], axis=0))
+        return np.hstack(noise[1:]), clean + 0.5 * noise[0], 200
+    if task == "Airline":
+        series = np.loadtxt(AIRLINE, delimiter=",", skiprows=1, usecols=[1], ndmin=2)[:120]
+        return series[:-1], series[1:], 95
+    chaos = np.asarray(jaxrc.datasets.mackey_glass(2301, dt=6.0))
+    series = {
+        "Mackey-Glass with noise": chaos + 0.2 * chaos.std() * noise[0],
+        "Autoregression": lfilter([1], [1, -0.6, 0.3], noise[0], axis=0),
+        "White noise": noise[0],
+    }[task]
+    return series[:-1], series[1:], 300
+
+
+def short_errors(task: str, seeds: list[int]) -> np.ndarray:
+    """Test NRMSEs of `tune`, of the same search on the last fifth alone, and of ridge on lags."""
+    start_jax("float32")
+    warnings.simplefilter("ignore")
+    import jax
+
+    import jaxrc
+    from jaxrc.search import Search, linear_baseline
+
+    def errors(seed: int) -> list[float]:
+        (inputs, targets, rows), key = short_task(task, seed), jax.random.key(seed)
+        training = inputs[:rows], targets[:rows]
+        best = (search := Search(*training, 100, None)).run(key, 256)
+        network, readout = search.build(key=best.key, **best.settings), jaxrc.Ridge(best.penalty)
+        models = (
+            jaxrc.tune(*training, size=100, key=key),
+            jaxrc.fit(network, *training, readout=readout, washout=search.washout),
+            linear_baseline(*training),
+        )
+        return [float(jaxrc.metrics.nrmse(m(inputs)[rows:], targets[rows:])) for m in models]
+
+    return np.transpose([errors(seed) for seed in seeds])
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
@@ -122,7 +174,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--keys", type=at_least(0), nargs="+", default=[0, 1, 2], help="one run for each")
     add("--trials", type=at_least(1), default=200, help="of the random search")
     add("--dtype", choices=["float32", "float64"], default="float64", help="of both")
+    add("--short", action="store_true", help="100 neurons on a few hundred rows, in float32")
     options = parser.parse_args(argv)
+    if options.short:
+        tasks = [task for task in SHORT_TASKS if task != "Airline" or AIRLINE.exists()]
+        header = ["Task", "`tune`", "On the last fifth alone", "Ridge on lags"]
+        found = ([task, *map(spread, isolated(short_errors, task, options.keys))] for task in tasks)
+        return print_table("## Test NRMSE after a few hundred rows", header, found)
     if "santa-fe" in options.tasks and not options.santa_fe.exists():
         parser.error(f"{options.santa_fe} does not exist; give its path as --santa-fe")
     print_table(

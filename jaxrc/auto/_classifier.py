@@ -17,6 +17,7 @@ from .._progress import progress
 from ..core import AbstractSystem, Dataset, as_batch, as_scaling, is_listed, warn_if_transposed
 from ..families import ESN, Identity, Model
 from ..readouts import feature_scaling
+from ..search import Selection
 from ..training import (
     STATISTICS,
     Labels,
@@ -30,7 +31,6 @@ from ..training import (
 )
 from ..weights import cycle
 from ._class_readouts import Batches, Sample, Tried, kernel_ridge, most_common, nearest_neighbor
-from ._selection import Selection
 
 # So many sequences choose among the candidates, and a readout lies in the span of so many.
 _LEADING, _SAMPLE = 512, 1024

@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool
 
+from .._checks import as_dtype, as_size
 from .._frames import Order, Schema
 from .._padding import padded_size
 from .._platform import choices
 from ..core import Dataset, as_dataset
 
 _FEW_ROWS = 256
+# On fewer validation rows than this, the best of hundreds of networks owes much to luck.
+_FEW_HELD_ROWS, _FEWEST_IN_BLOCK, _MOST_BLOCKS = 200, 4, 5
 
 
 class SweepData(NamedTuple):
@@ -66,6 +69,31 @@ def split_data(
     if overlaps and whole.position is None:
         return _checked(SweepData(training, held.rows(scored), scored[scored], True, *rest))
     return _checked(SweepData(training, held, scored, False, *rest))
+
+
+def block_splits(inputs: Any, targets: Any, channels: int, washout: int, share: float) -> list[Any]:
+    """Inputs, targets and a validation pair for each block, if a `share` of the rows is too few.
+
+    A block is a consecutive share of every series, from its end, and all other rows are fitted.
+    """
+    layout = as_size("washout", washout, 0), as_dtype(None), Schema().filled(inputs, targets)
+    data = as_dataset(inputs, targets, channels, *layout)
+    if share * data.used.sum() >= _FEW_HELD_ROWS:
+        return []
+    counts = np.repeat(np.add.reduceat(data.used, data.starts, dtype=int), data.lengths)
+    later = np.repeat(data.used.cumsum()[data.starts + data.lengths - 1], data.lengths)
+    block = (later - data.used.cumsum() + 0.5) // (share * np.maximum(counts, 1))
+    held = [data.used & (block == k) for k in range(min(int(1 / share + 1e-9), _MOST_BLOCKS))]
+    # A block in which a target is constant has no normalised error.
+    sound = [own.sum() >= _FEWEST_IN_BLOCK and np.ptp(data.targets[own], 0).all() for own in held]
+    if len(held) < 2 or not all(sound):
+        return []
+
+    def only(chosen: np.ndarray) -> list[np.ndarray]:
+        return np.split(np.where(chosen[:, None], data.targets, np.nan), data.starts[1:])
+
+    series = np.split(data.inputs, data.starts[1:])
+    return [(series, only(~own), (series, only(own))) for own in reversed(held)]
 
 
 def present(data: Dataset) -> Bool[np.ndarray, " rows"]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,18 +13,22 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from tqdm import tqdm
 
 from .. import metrics
+from .._candidates import Candidate, Candidates
 from .._checks import USE_FLOAT64, as_dtype, as_key, as_size, require_host, shape_series, warn
 from .._platform import choices
 from .._status import Status
-from ..core import as_batch, is_pair, warn_if_transposed
-from ..families import ESN
+from ..core import as_batch, as_share, is_pair, warn_if_transposed
+from ..families import ESN, Model
 from ..readouts import Ridge
-from ..training import ModelSpace
+from ..training import ModelSpace, error_rate, fit_readout, scale_inputs
+from ._baselines import baseline_scores, score_model
+from ._data import block_splits
 from ._grid import Grid
 from ._labelled import error_rate_then_loss
 from ._readouts import as_penalties
 from ._result import Refit
-from ._scoring import Score, lost_time_and_margin
+from ._scoring import SCORES, Score, lost_time_and_margin
+from ._selection import Selection
 from ._study import ScoreTable, Study
 from ._sweep import prepare, split_key
 
@@ -32,6 +37,14 @@ _NEAR_PENALTIES = 101
 # The step of a central difference, which is wide enough for the rounding of float32 not to count.
 _PROBE = 0.01
 _LONGEST_DEFAULT_WASHOUT = 200
+# On few rows, the strongest penalty wins whose score is within this share of a network's best.
+_CLOSE = 0.02
+_UNTIED = (error_rate_then_loss, error_rate), (lost_time_and_margin, SCORES["valid_time"])
+_ADVICE = (
+    "A reservoir adds nothing here; fit a `DelayLine`, or for a series with a trend or seasons, "
+    "use jaxrc.auto.forecaster.",
+    "Try another `representation`, or jaxrc.auto.classifier.",
+)
 # The search runs in the unit cube. Each dimension has a range, which may be logarithmic.
 # A leak stops at 1, so that the end of its range stands for a network without one.
 _RANGES = {
@@ -71,11 +84,13 @@ def tune(
     score: str | Score | None = None,
     horizon: int | None = None,
     representation: str | ModelSpace | None = None,
+    details: bool = False,
 ) -> Any:
     """An echo state network with every hyperparameter chosen on validation rows, fitted on all.
 
     The search covers the spectral radius, the leak, the scales of the input and of the bias, the
-    ridge penalty and the random draw of the weights.
+    ridge penalty and the random draw of the weights. It warns if the winner loses to ridge
+    regression on lags, or to the mean, on the validation rows.
 
     Args:
         inputs: As for `fit`: one series, a stack or a list.
@@ -85,11 +100,14 @@ def tune(
         budget: The most networks to try, each with eight penalties; at least 16.
         washout: Steps at the start of each series that are neither fitted nor scored. `None` is a
             tenth of the shortest series, and at most 200; for a classifier of whole sequences, 0.
-        validation: As for `sweep`.
+        validation: As for `sweep`. If a fraction is under 200 rows, a regression that is scored one
+            step ahead is cross-validated on up to five blocks of that size.
         score: As for `sweep`; "valid_time" tunes a forecaster in closed loop. The log loss
             breaks the ties of "error_rate".
         horizon: As for `sweep`.
         representation: Tunes a classifier, as for `fit_classifier`.
+        details: Returns a `Selection`, with the model, its settings, its validation score and those
+            of the baselines.
 
     Returns:
         A `Model`, or with a `representation` a `Classifier`. It warns if float32 has limited it.
@@ -101,9 +119,8 @@ def tune(
         20
     """
     require_host("tune", "`fit`", inputs, targets, key, validation, representation)
-    search = Search(
-        inputs, targets, size, washout, validation, score, horizon, False, representation
-    )
+    options = washout, validation, score, horizon, False, representation
+    search = Search(inputs, targets, size, *options, cross_validate=True)
     best = search.run(as_key(key), as_size("budget", budget, _ROUND))
     reservoir = search.build(key=best.key, **best.settings)
     refit = Refit(inputs, targets, search.washout, True)
@@ -114,11 +131,26 @@ def tune(
             "float32 has set the result of this search: the best networks ask for weaker penalties "
             f"than it resolves, as on data without noise. For a better model, {USE_FLOAT64}."
         )
-    return model
+    error, baselines = search.scores(best)
+    name, least = min(baselines.items(), key=lambda pair: pair[1])
+    if least < error - 1e-6 * abs(error):
+        warn(
+            f"The tuned network loses to {name} on the validation rows: its `score` is "
+            f"{error:.4g}, against {least:.4g}. {_ADVICE[representation is not None]}"
+        )
+    if not details:
+        return model
+    rows = [Candidate(name, None, None, None, own) for name, own in baselines.items()]
+    rows.append(Candidate("the tuned network", None, size, None, error))
+    settings = best.settings | {"penalty": best.penalty, "washout": search.washout}
+    return Selection(model, error, least, settings, Candidates(rows))
 
 
 class Search:
-    """With `resolved`, fits that the precision cannot resolve count only if no other is left."""
+    """With `resolved`, fits that the precision cannot resolve count only if no other is left.
+
+    With `cross_validate`, few validation rows give way to blocks, as in `tune`.
+    """
 
     def __init__(
         self,
@@ -132,6 +164,8 @@ class Search:
         resolved: bool = False,
         representation: str | ModelSpace | None = None,
         weights: Callable[..., Any] | None = None,
+        *,
+        cross_validate: bool = False,
     ) -> None:
         series = [shape_series("inputs", one) for one in as_batch("inputs", inputs)]
         channels = series[0].shape[1]
@@ -145,10 +179,19 @@ class Search:
         usual = usual if representation in (None, "steps") else 0
         self.washout = usual if washout is None else washout
         self._representation, self._labelled = representation, representation is not None
-        self._data, self._resolved = (inputs, targets), resolved
+        self._splits, self._resolved = [(inputs, targets, validation)], resolved
         untied = error_rate_then_loss if self._labelled else lost_time_and_margin
         ranking = untied if score == ("error_rate" if self._labelled else "valid_time") else score
-        self._options = self.washout, validation, ranking, horizon, True
+        self._options = ranking, horizon, True
+        closed = horizon is not None or ranking is lost_time_and_margin
+        if cross_validate and not (self._labelled or closed or is_pair(validation)):
+            blocks = block_splits(inputs, targets, channels, self.washout, as_share(validation))
+            self._splits = blocks or self._splits
+        self._upper = np.ones(len(_RANGES))
+        if len(self._splits) > 1:
+            # A network that does not forget can drift with the noise of a short series.
+            low, high, _ = _RANGES["spectral_radius"]
+            self._upper[0] = (1 - low) / (high - low)
         self._bar = tqdm(disable=True)
         self.limited = False
         """Whether a round's leaders could not resolve their penalty, or the next weaker ones."""
@@ -156,16 +199,20 @@ class Search:
     def run(self, key: PRNGKeyArray, budget: int) -> Trial:
         """The best trial. A quarter of the rounds each are coarse and by gradient.
 
-        A classifier takes no gradient steps, which would follow the noise of a few labels.
+        A classifier or a cross-validation takes no gradient steps, which would follow the noise of
+        a few rows.
         """
         rounds = budget // _ROUND
-        coarse, polishing = max(rounds // 4, 1), 0 if self._labelled else rounds // 4
+        few = self._labelled or len(self._splits) > 1
+        coarse, polishing = max(rounds // 4, 1), 0 if few else rounds // 4
         keys = iter(split_key(key, rounds + 1))
         rng = np.random.default_rng(np.asarray(jax.random.key_data(next(keys))))
         self._bar = tqdm(None, "Tuning", rounds * _ROUND, unit="member", leave=False, disable=None)
         with self._bar:
             path = as_penalties(None, as_dtype(None), self._labelled)
-            trials = self._try(_latin_hypercube(coarse * _ROUND, rng), next(keys), path)
+            trials = self._try(
+                self._upper * _latin_hypercube(coarse * _ROUND, rng), next(keys), path
+            )
             best, elite = trials[0], trials[: max(len(trials) // 8, 4)]
             if not np.isfinite(best.score):
                 raise ValueError(
@@ -185,6 +232,25 @@ class Search:
                 spread = 0.5 * spread + 0.5 * steps.T @ steps / len(steps)
                 centre, best = _centre(points), min(best, trials[0], key=_score)
             return self._polish(best, polishing)
+
+    def scores(self, trial: Trial) -> tuple[float, dict[str, float]]:
+        """A trial's score without what broke its ties, and each baseline's on the same rows."""
+        parts = [study.parts[0] for study in self._studies(trial.point[None], trial.key)]
+        data, evaluation, score = parts[0].data, parts[0].job.evaluation, trial.score
+        plain = next((own for ranking, own in _UNTIED if ranking is self._options[0]), None)
+        untied = {} if plain is None else {"metric": plain}
+        evaluations = [dataclasses.replace(own.job.evaluation, **untied) for own in parts]
+        if plain is error_rate:
+            labels = float(np.sum(evaluation.truth))
+            score = math.floor(score * labels + 0.25) / labels
+        elif plain is not None:
+            network = self.build(key=trial.key, **trial.settings)
+            scaling, scaled = scale_inputs(network, data.training, True)
+            fitted = fit_readout(Ridge(trial.penalty), network, scaled, trial.key)
+            score = score_model(Model(scaling, *fitted), data, evaluations[0])
+        pairs = zip(parts, evaluations, strict=True)
+        each = [baseline_scores(own.data, scoring, self._labelled) for own, scoring in pairs]
+        return score, {name: float(np.mean([own[name] for own in each])) for name in each[0]}
 
     def _polish(self, best: Trial, rounds: int) -> Trial:
         """BFGS steps. Half of a round is the line search, which also chooses the penalty."""
@@ -220,36 +286,49 @@ class Search:
         """
         steps = _PROBE * np.eye(len(_RANGES))
         above, below = (np.clip(at.point + step, 0, 1) for step in (steps, -steps))
-        study = self._study(np.vstack([above, below]), at.key)
+        (study,) = self._studies(np.vstack([above, below]), at.key)
         if (job := study.parts[0].job).evaluation.metric is lost_time_and_margin:
             early = job.evaluation.shortened(_log_error, max(int(-at.score) // 2, 2))
             job = dataclasses.replace(job, evaluation=early)
             study = study._replace(parts=[study.parts[0]._replace(job=job)])
         path = np.full_like(_near(at), at.penalty)
-        higher, lower = np.split(self._table(study, 2 * len(steps), path).scores[:, 0], 2)
+        higher, lower = np.split(self._table([study], 2 * len(steps), path).scores[:, 0], 2)
         with np.errstate(invalid="ignore"):
             return (higher - lower) / np.diagonal(above - below)
 
-    def _table(self, study: Study, points: int, path: np.ndarray) -> ScoreTable:
-        table = ScoreTable.pending(points, len(path))
-        penalties = np.broadcast_to(path, table.scores.shape)
-        study.fill(table, penalties, lambda members: self._bar.update(len(members)), None)
-        return table
+    def _table(self, studies: list[Study], points: int, path: np.ndarray) -> ScoreTable:
+        """The mean scores of the splits, and a status that is 0 only if all of theirs are."""
+        tables = [ScoreTable.pending(points, len(path)) for _ in studies]
+        penalties = np.broadcast_to(path, tables[0].scores.shape)
+        for study, table in zip(studies, tables, strict=True):
+            shown = study is studies[-1]
+            study.fill(table, penalties, lambda own, n=shown: self._bar.update(n * len(own)), None)
+        scores, status = zip(*tables, strict=True)
+        return ScoreTable(np.mean(scores, 0), np.max(status, 0))
 
-    def _study(self, points: Float[np.ndarray, "points dimensions"], key: PRNGKeyArray) -> Study:
+    def _studies(self, points: Float[np.ndarray, "points 4"], key: PRNGKeyArray) -> list[Study]:
         grid = Grid([_settings(point) for point in points])
         # On a CPU, two batches to a round keep two cores busy.
         batch_size = None if choices().side_by_side else _ROUND // 2
         options = *self._options, None, batch_size, None, self._representation
-        study = prepare(self.build, grid, *self._data, key, 1, Ridge(), *options)
-        return study._replace(keys=key[None])
+        studies = [
+            prepare(
+                self.build, grid, inputs, targets, key, 1, Ridge(), self.washout, held, *options
+            )
+            for inputs, targets, held in self._splits
+        ]
+        return [study._replace(keys=key[None]) for study in studies]
 
     def _try(self, points: np.ndarray, key: PRNGKeyArray, path: np.ndarray) -> list[Trial]:
         """A trial for each point, at its best penalty, from the best."""
-        points = points.clip(0, 1)
-        table = self._table(self._study(points, key), len(points), path)
+        points = points.clip(0, self._upper)
+        table = self._table(self._studies(points, key), len(points), path)
         sound = table.status == Status.SUCCESS
         scores = np.where(sound | (not self._resolved or not sound.any()), table.scores, np.inf)
+        if len(self._splits) > 1:
+            least = scores.min(1, keepdims=True)
+            close = np.where(scores <= least + _CLOSE * np.abs(least), path, 0)
+            scores = np.where(path == close.max(1, keepdims=True), scores, np.inf)
         chosen = path[scores.argmin(1)]
         near = (path <= chosen[:, None]) & (path >= chosen[:, None] / _NEAR_PENALTIES)
         leading = np.argsort(scores.min(1))[: _ROUND // 4]

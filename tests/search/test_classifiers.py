@@ -71,8 +71,12 @@ def test_the_log_loss_breaks_ties_but_never_outweighs_an_error():
 
 def test_tune_gives_a_classifier_that_works_on_new_sequences(monkeypatch):
     monkeypatch.setattr(jax, "devices", lambda: jax.local_devices()[:1])
-    options = {"size": SIZE, "key": KEY, "budget": 32}
-    tuned = jaxrc.tune(INPUTS, LABELS, **options, representation="mean", score="error_rate")
+    options = {"size": SIZE, "key": KEY, "budget": 32, "details": True}
+    found = jaxrc.tune(INPUTS, LABELS, **options, representation="mean", score="error_rate")
+    # Five sequences of each class are held out.
+    assert found.baseline == pytest.approx(2 / 3)
+    assert 15 * found.error == pytest.approx(round(15 * found.error))
+    tuned = found.model
     assert (tuned.classes, tuned.washout) == (("even", "fast", "slow"), 0)
     # Guessing gets two in three wrong.
     assert tuned.error_rate(*waves(70, seed=1)) < 0.45
