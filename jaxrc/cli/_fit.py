@@ -1,6 +1,5 @@
 """`jaxrc fit`: train a network, reduce it, and report on both beside a linear model."""
 
-import contextlib
 import warnings
 from argparse import Namespace
 from typing import Any
@@ -12,11 +11,10 @@ from .._checks import as_dtype
 from .._text import count
 from ..auto import simulator
 from ..datasets import mackey_glass
-from ..families import DelayLine, Model
 from ..kernels import describe_path
-from ..readouts import Ridge, RidgeCV
+from ..readouts import Ridge
 from ..reduction import Reduction, reduce
-from ..search import Search
+from ..search import Search, linear_baseline
 from ..storage import save
 from ..training import fit
 from ..weights import diagonals
@@ -32,7 +30,8 @@ _HELD_OUT = 0.2
 _BUDGET = 48
 _MIN_TOLERANCE = 1e-3
 _NOISE = 0.05
-_MOST_LAGS = 64
+# A smaller loss on the test rows may be chance.
+_MARGIN = 1.05
 
 Pair = tuple[Series, Series]
 Models = dict[str, Any]
@@ -70,8 +69,7 @@ def run_fit(options: Namespace, report: Report) -> None:
     report.show("Rows", text, test_rows=tested, scored_test_rows=scored)
 
     models, reduction = (_simulator if options.simulator else _network)(training, options, report)
-    with contextlib.suppress(ValueError):  # Targets may be too few to cross-validate.
-        models = {"linear": _linear(*training)} | models
+    models = {"linear": linear_baseline(*training)} | models
     kind, last = list(models.items())[-1]
     if options.output is not None:
         named = last.with_names(data.input_names, data.target_names) if data.named else last
@@ -79,8 +77,9 @@ def run_fit(options: Namespace, report: Report) -> None:
 
     # Each model is driven by the rows before the test rows too.
     tests = {name: outputs_of(model, inputs)[split:] for name, model in models.items()}
-    errors = {name: (models[name], error_of(own, targets[split:])) for name, own in tests.items()}
-    compare(report, inputs, "Test NRMSE", **errors)
+    errors = {name: error_of(own, targets[split:]) for name, own in tests.items()}
+    compare(report, inputs, "Test NRMSE", **{name: (models[name], errors[name]) for name in models})
+    _warn_if_beaten(kind, errors, data, split)
     report.write(options.output and f"\nSaved the {kind} model to {options.output}")
     report.write(output=options.output)
     if options.plot is not None:
@@ -91,7 +90,9 @@ def run_fit(options: Namespace, report: Report) -> None:
 def _network(training: Pair, options: Namespace, report: Report) -> tuple[Models, Reduction | None]:
     weights_key, reduction_key = jax.random.split(jax.random.key(options.seed))
     report.progress(f"tuning {_BUDGET} networks of {count(options.size, 'neuron')}")
-    search = Search(*training, options.size, None, resolved=True, weights=diagonals)
+    search = Search(
+        *training, options.size, None, resolved=True, weights=diagonals, cross_validate=True
+    )
     best, washout = search.run(weights_key, _BUDGET), search.washout
     chosen = best.settings | {"penalty": best.penalty}
     if options.reduce:
@@ -125,12 +126,25 @@ def _simulator(training: Pair, options: Namespace, report: Report) -> tuple[Mode
     return {"simulator": found.model}, None
 
 
-def _linear(inputs: Series, targets: Series) -> Model:
-    """The baseline: ridge regression on past inputs, with a penalty by cross-validation."""
-    rows, channels = inputs.shape
-    lags = int(np.clip(rows // (10 * channels), 1, _MOST_LAGS))
-    with warnings.catch_warnings(action="ignore"):
-        return fit(DelayLine(channels, lags), inputs, targets, readout=RidgeCV(), washout=lags - 1)
+def _warn_if_beaten(kind: str, errors: dict[str, float], data: Data, split: int) -> None:
+    """By the linear model, the training mean, or a forecaster's last row."""
+    inputs, targets = data.pairs()
+    assert targets is not None
+    tested, mean = targets[split:], np.nanmean(targets[:split], axis=0)
+    plain = {
+        "a linear model": errors["linear"],
+        "the mean": error_of(np.broadcast_to(mean, tested.shape), tested),
+    }
+    if data.ahead:
+        plain["repeating the last row"] = error_of(inputs[split:, : len(mean)], tested)
+    name, least = min(plain.items(), key=lambda pair: pair[1])
+    if errors[kind] > _MARGIN * least:
+        advice = " For a real series, fit with --horizon N." * data.ahead
+        warnings.warn(
+            f"The {kind} model loses to {name} on the test rows: its NRMSE is {errors[kind]:.4g}, "
+            f"against {least:.4g}.{advice}",
+            stacklevel=1,
+        )
 
 
 def _generated(options: Namespace) -> Table:

@@ -110,13 +110,15 @@ def test_a_generated_series_with_a_tolerance_that_nothing_meets(capsys):
     printed, error = capsys.readouterr()
     assert "generated" in printed and "float64" in printed
     assert table(printed)["reduced"][:3] == table(printed)["full"][:3]
-    *progress, warning = error.splitlines()
+    *progress, warning, beaten = error.splitlines()
     assert progress == [
         "jaxrc: tuning 48 networks of 1 neuron",
         "jaxrc: fitting the best",
         "jaxrc: reducing it",
     ]
     assert warning.startswith("jaxrc: warning: No smaller model")
+    linear = next(line.split()[3] for line in printed.splitlines() if line.startswith("linear"))
+    assert "loses to a linear model" in beaten and f"against {linear}. For a real" in beaten
 
 
 @pytest.mark.parametrize(
