@@ -44,9 +44,8 @@ NEGLIGIBLE = 3e-4
 _ROWS_PER_WEIGHT, _MEMBERS = 40, 8
 # In the targets' deviations.
 _RUNAWAY = 10
-# Runs from rest may differ from a fit by this share of its error. They begin this many of the
-# targets' deviations away from it.
-_GAP, _SPAN = 0.5, 3
+# A run from rest may begin this many of the targets' deviations away from a fit.
+_SPAN = 3
 # Work is counted in multiply-adds. A step on a long record uses only as many rows as this allows.
 _STEP_WORK, _ROW_WORK, _FIXED_WORK = 2e10, 2e4, 2e8
 
@@ -191,7 +190,8 @@ class Growth:
             descent = self._runner(student, taught).advance(40, 10, self._tick)
         if k:
             plain = smallest_near([own for own in self.fitted if not own.network.hidden], _GAIN)
-            allowed = _GAP * fitted.error + NEGLIGIBLE + self._transient(plain, descent.best)
+            # A repair has no validation, so it is not worth a gap within the error.
+            allowed = fitted.error + NEGLIGIBLE + self._transient(plain, descent.best)
             descent, gap = self._from_rest(descent, whole, allowed)
             if gap and math.hypot(fitted.error, gap) > plain.error:
                 return self.finish(plain, whole)
