@@ -45,7 +45,7 @@ def require_names(model: Any, **sizes: int) -> None:
             require(valid, model, field, f"a tuple of {size} different strings")
 
 
-def require(valid: bool, part: Any, field: str, expected: str) -> None:
+def require(valid: Any, part: Any, field: str, expected: str) -> None:
     """Raise, with what the field holds, unless it is `valid`."""
     if not valid:
         raise ValueError(

@@ -139,6 +139,15 @@ def test_gaps_cost_little_and_an_outlier_does_not_spoil_the_fit():
     assert error(model, series[400:], 300) < 0.5
 
 
+def test_a_gap_at_the_end_widens_the_interval_and_a_long_one_is_warned_of():
+    walk = noise(2000).cumsum()
+    model = forecaster(walk, 12, budget=0).model
+    whole, late = (np.subtract(*model.interval(np.append(walk, [np.nan] * n))) for n in (0, 4))
+    np.testing.assert_allclose(late[:8], whole[4:], rtol=0.05)
+    with pytest.warns(UserWarning, match="missing in its last 13 rows"):
+        assert (model.predict(np.append(walk, [np.nan] * 13)) == walk[-1]).all()
+
+
 def test_counts_are_not_forecast_below_zero():
     counts = np.random.default_rng(0).poisson(np.resize([0.01, 0.01, 9, 2], 200))
     model = forecaster(counts, 4, period=4, budget=4).model

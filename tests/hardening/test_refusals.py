@@ -43,10 +43,10 @@ BOUNDED = """Feedback:channels Parallel:overlap balanced_projection:states balan
     train:patience weights.block_diagonal:block_size weights.cycle_with_jumps:jump
     weights.small_world:degree backtest:horizon metrics.mase:period"""
 # Calls whose memory grows with the system or the data.
-JOBS = """backtest AbstractSystem.run Ensemble.forecast Ensemble.predict balanced_projection canonicalize
+JOBS = """AbstractSystem.run Ensemble.forecast Ensemble.predict balanced_projection canonicalize
     conditional_lyapunov_spectrum echo_state_test effective_rank fit fit_classifier forecast
     gramians impulse_response input_forgetting lyapunov_spectrum memory_curve processing_capacity
-    reduce reservoir_kernel state_forgetting sweep train tune"""
+    reduce reservoir_kernel state_forgetting sweep train tune backtest"""
 LINEAR = """balanced_truncation canonicalize gramian_factors gramians h2_norm hankel_singular_values
     is_canonical l1_norm peak_norm reachable_subspace unobservable_subspace washout_length
     memory_capacity memory_curve"""

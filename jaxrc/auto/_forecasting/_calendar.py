@@ -36,13 +36,12 @@ class Calendar(NamedTuple):
                 f"The dates of `{name}` {fault}, expected them to rise. Sort the rows, and keep "
                 "one for each date; several series come as a list."
             )
-        index = series.index
-        if isinstance(index, pd.PeriodIndex):
+        if isinstance(index := series.index, pd.PeriodIndex):
             ordinals = np.asarray(index.astype("int64"))
             step: Any = index.freq
             count = int(np.gcd.reduce([*np.diff(ordinals), step.n * (len(index) < _FEW_DATES)]))
             return Calendar(index, step.base * count, (ordinals - ordinals[0]) // count)
-        index = pd.DatetimeIndex(index) if index.dtype == object else index
+        index: Any = pd.DatetimeIndex(index) if index.dtype == object else index
         if index.freq is not None:
             return Calendar(index, index.freq, np.arange(len(index)))
         for step in _steps(index, usual):
@@ -54,7 +53,7 @@ class Calendar(NamedTuple):
             f"The dates of `{name}` keep to no even step, so its rows are taken as steps. Resample "
             f"it, or pass `{name}.reset_index(drop=True)` if that is meant."
         )
-        step = pd.tseries.frequencies.to_offset((index[1:] - index[:-1]).median())
+        step = pd.tseries.frequencies.to_offset(index.to_series().diff().median())
         return Calendar(index, step, np.arange(len(index)))
 
     def following(self, steps: int) -> Any:
@@ -102,8 +101,8 @@ def _seconds(step: Any) -> float:
     """The usual length of a step."""
     import pandas as pd
 
-    dates = pd.date_range("1900", periods=4, freq=step)
-    return (dates[1:] - dates[:-1]).median().total_seconds()
+    dates = pd.date_range("1900", periods=4, freq=step).to_numpy()
+    return float(np.median(np.diff(dates) / np.timedelta64(1, "s")))
 
 
 def _range(like: Any, first: Any, step: Any, count: int) -> Any:
@@ -144,7 +143,7 @@ def _steps(index: Any, usual: str | None) -> Iterator[Any]:
     if (gaps == short).mean() > 0.2:
         yield as_offset(short)
     # With jitter, the step is the mean of those that skip no date, in round figures.
-    single = pd.Timedelta(gaps[gaps < 1.5 * short].to_numpy().mean())
+    single: Any = pd.Timedelta(gaps[gaps < 1.5 * short].to_numpy().mean())
     rounded = (single.round(unit) for unit in ("h", "min", "s", "ms", "us"))
     yield from (as_offset(step) for step in rounded if abs(step - single) < single / 100)
     yield as_offset(single)

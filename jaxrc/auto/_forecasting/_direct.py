@@ -164,7 +164,7 @@ class Direct(Module):
                 states = self._states(self.reservoir, data, series, origins)
                 parts.append(_GAIN * states.reshape(count, -1))
             rows = np.concatenate([*parts, np.ones((count, 1))], 1)
-        columns = (a[:, None] for a in (scale, low - reach, high + reach))
+        columns = scale[:, None], (low - reach)[:, None], (high + reach)[:, None]
         regime = np.zeros(count, int)
         if self.thresholds is not None:
             regime = np.searchsorted(self.thresholds, series.roughness(last).ravel())

@@ -1,7 +1,7 @@
 """A coordinate search among echo state networks in closed loop."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -15,7 +15,26 @@ from ._loop import Loop
 from ._trials import Backtested, Trials
 from ._validation import Errors, mase, thinned
 
-_FIRST = {"spectral_radius": 0.4, "input_scale": 0.3, "bias_scale": 1.0, "leak": 1.0}
+
+class _Network(NamedTuple):
+    spectral_radius: float = 0.4
+    input_scale: float = 0.3
+    bias_scale: float = 1.0
+    leak: float = 1.0
+
+
+class _Point(NamedTuple):
+    network: _Network
+    power: int
+    """The penalty's, of ten."""
+
+
+class _Score(NamedTuple):
+    log_error: float
+    error: float
+
+
+_METHOD = "reservoir in closed loop"
 _OPTIONS = {
     "spectral_radius": (0.1, 0.4, 0.8, 1.1),
     "input_scale": (0.03, 0.1, 0.3, 0.6, 1.2),
@@ -34,30 +53,34 @@ def is_promising(trials: Trials, linear: float, nonlinear: float) -> bool:
     return linear < 0.3 * naive or nonlinear < 0.8 * linear or trials.data.known.shape[1] > 0
 
 
-def closed_loop(
+def closed_loops(
     trials: Trials, rival: Backtested, budget: int, key: PRNGKeyArray
-) -> Backtested | None:
-    """The best of up to `budget` networks. The search ends early if none comes near the `rival`."""
+) -> list[Backtested]:
+    """Of up to `budget` networks, the one that stays right longest, and the one of least error.
+
+    The search ends early if none comes near the `rival`.
+    """
     search = _LoopSearch(trials, key)
     if not search.feasible or not budget:
-        return None
-    best, goal = search.scored(_FIRST), _log_error(rival.errors[search.chosen])
+        return []
+    search.add(_Network())
+    goal = _log_error(rival.errors[search.chosen])
     for turn, (name, values) in enumerate([*_OPTIONS.items()] * 2):
-        if best[0] > goal + np.log(_HOPELESS[min(turn, 2)]):
+        best = search.best()
+        if search.scores[best].log_error > goal + np.log(_HOPELESS[min(turn, 2)]):
             break
         for value in values:
-            if len(search.scores) < budget:
-                best = min(best, search.scored(best[2] | {name: value}), key=lambda own: own[0])
-    _, penalty, settings = best
-    errors = trials.validation.of(search.fitted(settings, penalty, search.training))
-    whole = search.dataset(trials.data.panel.lengths)
-    shown = settings | {"neurons": search.size, "penalty": float(search.penalties[penalty])}
-    return trials.add(
-        "reservoir in closed loop",
-        shown,
-        errors,
-        lambda: (search.fitted(settings, penalty, whole),),
-    )
+            if len({point.network for point in search.scores}) < budget:
+                search.add(best.network._replace(**{name: value}))
+
+    def backtested(point: _Point) -> Backtested:
+        errors = trials.validation.of(search.fitted(point, search.training))
+        whole = search.dataset(trials.data.panel.lengths)
+        settings = point.network._asdict() | {"neurons": search.size, "penalty": 10.0**point.power}
+        return trials.add(_METHOD, settings, errors, lambda: (search.fitted(point, whole),))
+
+    least = min(search.scores, key=lambda point: search.scores[point].error)
+    return [*map(backtested, dict.fromkeys([search.best(), least]))]
 
 
 def _log_error(errors: Errors) -> float:
@@ -78,11 +101,11 @@ class _LoopSearch:
         rows, channels = self.training.used.sum(), values.shape[1]
         self.feasible = rows >= _FEWEST_ROWS and channels <= _MOST_CHANNELS
         self.size = 100 if rows < 500 else 400 if channels < 6 or rows < 4000 else 1000
-        self.penalties = 10.0 ** np.arange(-10 if self._dtype == np.float32 else -26, 3)
+        self._powers = range(-10 if self._dtype == np.float32 else -26, 3)
         # Of a large panel, the first series serve.
         early = np.searchsorted(self._validation.origins, 4 * _MOST_ROWS)
         self.chosen = thinned(np.arange(early or len(self._validation.origins)), _ORIGINS)
-        self.scores: dict[tuple[float, ...], tuple[float, int, dict[str, float]]] = {}
+        self.scores: dict[_Point, _Score] = {}
 
     def dataset(self, ends: np.ndarray) -> Dataset:
         """The rows before `ends`, with the next as targets. None soon after a gap is used."""
@@ -94,28 +117,26 @@ class _LoopSearch:
         targets = inputs[rows + 1, : panel.values.shape[1]]
         return Dataset(inputs[rows], targets, weight, positions_in(ends[ends > 1] - 1))
 
-    def fitted(self, settings: dict[str, float], penalty: int, data: Dataset) -> Loop:
-        """With the penalty of this place in `penalties`."""
-        inputs = data.inputs.shape[1]
-        scale = settings["input_scale"] / max(inputs / 3, 1) ** 0.5
-        options: Any = settings | {"input_scale": scale}
-        network = ESN(inputs, self.size, key=self._key, **options)
-        readout, status = regress(network, data, Ridge(self.penalties[penalty]), self._key)
+    def fitted(self, point: _Point, data: Dataset) -> Loop:
+        inputs, settings = data.inputs.shape[1], point.network._asdict()
+        settings["input_scale"] /= max(inputs / 3, 1) ** 0.5
+        network = ESN(inputs, self.size, key=self._key, **settings)
+        readout, status = regress(network, data, Ridge(10.0**point.power), self._key)
         scaling = as_scaling(np.zeros(inputs), np.ones(inputs), self._dtype)
         return dataclasses.replace(self._units, model=Model(scaling, network, readout, status))
 
-    def scored(self, settings: dict[str, float]) -> tuple[float, int, dict[str, float]]:
-        """The score at the best penalty, which is found downhill from the best network's."""
-        if (name := tuple(settings.values())) in self.scores:
-            return self.scores[name]
-        origins, scores = self._validation.origins[self.chosen], {}
-        known, places = self.scores.values(), range(len(self.penalties))
-        around = [min(known, key=lambda own: own[0])[1]] if known else places[::2]
-        while around := [k for k in around if k in places and k not in scores]:
-            for k in around:
-                found = self.fitted(settings, k, self.training).forecasts(self._data, origins)
-                scores[k] = _log_error(self._validation.errors(found, self.chosen))
-            best = min(scores, key=scores.__getitem__)
-            around = best - 1, best + 1
-        self.scores[name] = (*min((score, k) for k, score in scores.items()), settings)
-        return self.scores[name]
+    def best(self, network: _Network | None = None) -> _Point:
+        """Of all points, or of one network's."""
+        points = (point for point in self.scores if network in (None, point.network))
+        return min(points, key=self.scores.__getitem__)
+
+    def add(self, network: _Network) -> None:
+        """Score its penalties, downhill from the best network's."""
+        origins = self._validation.origins[self.chosen]
+        around = [self.best().power] if self.scores else self._powers[::2]
+        while new := {_Point(network, k) for k in around if k in self._powers} - self.scores.keys():
+            for point in sorted(new):
+                found = self.fitted(point, self.training).forecasts(self._data, origins)
+                errors = self._validation.errors(found, self.chosen)
+                self.scores[point] = _Score(_log_error(errors), mase(errors))
+            around = [self.best(network).power + step for step in (-1, 1)]

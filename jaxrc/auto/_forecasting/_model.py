@@ -19,6 +19,7 @@ from ._transforms import Transforms
 
 LEVELS = 1 - np.geomspace(1, 1e-3, 64)
 """Those of a forecaster's `quantiles`."""
+_LONGEST_GAP = 10
 
 
 class Forecaster(Module):
@@ -131,7 +132,7 @@ class Forecaster(Module):
         panel = read_panel(name, series, known, self.horizon, columns, self._step, future)
         if step := self._step:
             any(s.calendar.warn_unless(s.label, step) for s in panel.sources if s.calendar)
-        if future and known is not None:
+        if future:
             _warn_of_gaps(panel)
         return Transforms(panel, self.period, *self._known_moments)
 
@@ -145,7 +146,11 @@ class Forecaster(Module):
         factor = np.interp(tabled, LEVELS, self._quantiles) / ndtri((1 + tabled) / 2)
         factor *= stdtrit(self._freedom, (1 + level) / 2)
         middle = self._forecasts(data, origins)
-        half = factor * self._spread * data().scale[origins - 1, None]
+        # After a gap, a step is that much further from the last value.
+        steps = data.panel.gaps_before(origins)[:, None] + np.arange(self.horizon)[:, None]
+        spread = self._spread[steps.clip(max=self.horizon - 1), np.arange(self.channels)]
+        spread = spread * np.sqrt(np.maximum((steps + 1) / self.horizon, 1))
+        half = factor * spread * data().scale[origins - 1, None]
         return [self._floored(data, origins, middle - half), middle + half]
 
     def _floored(self, data: Transforms, origins: Origins, values: Forecasts) -> Forecasts:
@@ -163,7 +168,14 @@ class Forecaster(Module):
 
 
 def _warn_of_gaps(panel: Panel) -> None:
-    absent = np.isnan(panel.known).any(1)
+    gaps = panel.gaps_before(panel.ends).max(1)
+    if gaps.max() > max(panel.horizon, _LONGEST_GAP):
+        warn(
+            f"A channel of `{panel.sources[gaps.argmax()].label}` is missing in its last "
+            f"{gaps.max():,} rows. Earlier values stand in, and the forecast begins after them; "
+            "drop those rows if it should begin at the last value."
+        )
+    absent: Any = np.isnan(panel.known).any(1)
     if panel.ahead(absent, panel.ends).any():
         warn("`known` holds NaN in the rows of the forecast; its last values stand in.")
     if any(absent[start:end].all() for start, end in zip(panel.starts, panel.ends, strict=True)):

@@ -73,6 +73,12 @@ class Panel(NamedTuple):
         """A value of each series, in each of its rows."""
         return np.repeat(each, self.lengths + self.horizon, 0)
 
+    def gaps_before(self, origins: np.ndarray) -> Int[np.ndarray, "origins channels"]:
+        """How many rows before each origin are missing, back to the last value."""
+        rows = np.arange(len(self.values))[:, None]
+        last = np.maximum.accumulate(np.where(np.isnan(self.values), 0, rows))
+        return (rows - last)[origins - 1]
+
     def ahead(self, rows: np.ndarray, origins: np.ndarray, steps: int | None = None) -> np.ndarray:
         """`(origins, steps, ...)` of an array with an entry for each row."""
         return rows[origins[:, None] + np.arange(steps or self.horizon)]
@@ -94,7 +100,7 @@ def read_panel(
 ) -> Panel:
     """One series, a stack or a list. With `future`, `known` must reach over the horizon."""
     (own, others), parts, sources = columns, [], []
-    for label, one, *covariates in split_series(name, series, known):
+    for label, one, known_label, covariates in split_series(name, series, known):
         rows = _rows(label, one, own)
         if np.isnan(rows).all(0).any():
             channel = np.isnan(rows).all(0).argmax()
@@ -104,7 +110,7 @@ def read_panel(
         values = np.full((source.slots[-1] + 1 + horizon, rows.shape[1]), np.nan)
         values[source.slots], beside = rows, values[:, :0]
         if known is not None:
-            beside = _aligned(*covariates, others, source, horizon, future)
+            beside = _aligned(known_label, covariates, others, source, horizon, future)
             others = others._replace(count=beside.shape[1])
         own = own._replace(count=rows.shape[1])
         parts.append((values, beside))

@@ -11,8 +11,8 @@ from ..._frames import names_of
 from ..._memory import require_memory
 from ..._progress import progress
 from ...core import standard_moments
-from .._selection import Selection
-from ._loop_search import closed_loop, is_promising
+from ...search import Selection
+from ._loop_search import closed_loops, is_promising
 from ._model import Forecaster
 from ._panel import Columns, read_panel, split_series
 from ._ridge_search import RidgeSearch, averaged
@@ -89,13 +89,14 @@ def _winner(trials: Trials, budget: int, key: PRNGKeyArray) -> Backtested:
     ridges = RidgeSearch(trials, budget, key)
     best = trials.or_baseline(averaged(trials, ridges.run()))
     promising = best.error >= _EXACT and is_promising(trials, *ridges.first_steps)
-    if not promising or not (loop := closed_loop(trials, best, budget, key)):
+    if not promising or not (loops := closed_loops(trials, best, budget, key)):
         return best
     # Once chaos has parted a forecast from the truth, the mean beats it, but tells nothing.
-    own, other = (trials.validation.valid_time(trial.errors) for trial in (loop, best))
+    own, other = (trials.validation.valid_time(trial.errors) for trial in (loops[0], best))
     if own > 1.5 * other + 3:
-        return loop
-    return min(best, trials.or_baseline(loop), key=lambda trial: trial.error)
+        return loops[0]
+    loop = trials.or_baseline(min(loops, key=lambda trial: trial.error))
+    return loop if trials.validation.is_clearly_better(loop.errors, best.errors) else best
 
 
 def _moments(rows: np.ndarray) -> Float[np.ndarray, "2 known"]:
