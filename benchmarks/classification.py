@@ -113,7 +113,7 @@ def growth(count: int) -> tuple[float, int]:
 
     rng, labels = np.random.default_rng(0), np.arange(count) % 3
     phases = (0.5 + 0.05 * labels[:, None]) * np.arange(100) + rng.uniform(0, 7, (count, 1))
-    waves = np.sin(phases) + rng.normal(size=phases.shape)
+    waves = np.sin(phases) + 2 * rng.normal(size=phases.shape)
     jaxrc.auto.classifier(waves[:30], labels[:30])
     return clock(lambda: jaxrc.auto.classifier(waves, labels))[1], peak_bytes()
 

@@ -1,5 +1,6 @@
 """Readouts that `auto.classifier` tries on a sample's features, each scored by leave-one-out."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ class Tried(NamedTuple):
     """Their mean squared error, if they estimate the one-hot rows."""
     penalty: float | None
     fit: Callable[[Batches | None], AbstractSystem]
-    """The readout for all sequences, which are the leading ones unless they are given."""
+    """The readout for the sample and these other sequences; with `None`, for the leading ones."""
 
 
 def most_common(sample: Sample) -> Tried:
@@ -86,8 +87,10 @@ def kernel_ridge(sample: Sample, gaussian: bool = False) -> Tried:
                     return products
                 return np.exp((2 * products - norms - np.einsum("ij,ij->i", x, x)[:, None]) / width)
 
-            rows = ((similar(sample.scaling.apply(x)), y) for x, y in batches)
-            coefficients, intercept = _nystrom(similar(centres), rows, found.penalty)
+            among, eps = similar(centres), float(np.finfo(dtype).eps)
+            others = ((similar(sample.scaling.apply(x)), y) for x, y in batches)
+            rows = itertools.chain([(among, sample.y)], others)
+            coefficients, intercept = _nystrom(among, rows, found.penalty, eps)
         if not gaussian:
             weights = centres.T @ coefficients.astype(dtype)
             return unscaled(LinearReadout(weights, intercept, found.penalty), sample.scaling)  # pyright: ignore
@@ -105,18 +108,20 @@ def kernel_ridge(sample: Sample, gaussian: bool = False) -> Tried:
 
 
 def _nystrom(
-    kernel: Float[np.ndarray, "centres centres"], rows: Batches, penalty: float
+    kernel: Float[np.ndarray, "centres centres"], rows: Batches, penalty: float, eps: float
 ) -> tuple[Float[np.ndarray, "centres classes"], Float[np.ndarray, " classes"]]:
     """Kernel ridge regression within the span of the centres, from each row's kernel values."""
-    values, vectors = kernel_spectrum(kernel)
-    kept = values > 1e-6 * values[-1]
-    basis, origin = vectors[:, kept] / np.sqrt(values[kept]), kernel.mean(0)
+    from scipy import linalg  # Only those who need it wait for its import.
+
+    jitter = 4 * eps * np.trace(kernel) + np.finfo(float).tiny ** 0.5
+    factor, origin = linalg.cholesky(kernel + jitter * np.eye(len(kernel))), kernel.mean(0)
     gram = cross = np.zeros(())
     for similar, y in rows:
-        x = np.column_stack([np.ones(len(y)), (similar - origin) @ basis])
-        gram, cross = gram + x.T @ x, cross + x.T @ y
+        x = linalg.solve_triangular(factor, (similar - origin).T, "T", check_finite=False)
+        x = np.vstack([np.ones(len(y)), x])
+        gram, cross = gram + x @ x.T, cross + x @ y
     solution = np.linalg.solve(gram + penalty * np.diag(np.arange(len(gram)) > 0), cross)
-    coefficients = basis @ solution[1:]
+    coefficients = linalg.solve_triangular(factor, solution[1:])
     return coefficients, solution[0] - origin @ coefficients
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,7 @@ from .._candidates import Candidate, Candidates
 from .._checks import as_dtype, as_key, as_size, require_host, shape_series
 from .._frames import Schema
 from .._progress import progress
-from ..core import AbstractSystem, Dataset, as_batch, as_scaling, is_listed, warn_if_transposed
+from ..core import AbstractSystem, Dataset, as_batch, as_scaling, warn_if_transposed
 from ..families import ESN, Identity, Model
 from ..readouts import feature_scaling
 from ..search import Selection
@@ -26,6 +26,7 @@ from ..training import (
     bare_model,
     check_variation,
     fit_pooling,
+    is_table,
     pool,
     pooled_classifier,
 )
@@ -33,7 +34,7 @@ from ..weights import cycle
 from ._class_readouts import Batches, Sample, Tried, kernel_ridge, most_common, nearest_neighbor
 
 # So many sequences choose among the candidates, and a readout lies in the span of so many.
-_LEADING, _SAMPLE = 512, 1024
+_LEADING, _SAMPLE = 384, 1024
 _SEGMENTS, _RESAMPLED_STEPS = 6, 256
 # The slowest time scale leaves a typical sequence so many steps.
 _FEWEST_STEPS, _MOST_RATES = 8, 5
@@ -53,7 +54,7 @@ def classifier(
     means over segments, or both, and a Gaussian kernel reads those means. The baselines are the
     most common class, the nearest neighbour, and ridge regression on the resampled or the pooled
     inputs. Of the candidates that make no more mistakes than the best baseline, the one with the
-    least squared error wins. Errors are leave-one-out error rates, on up to 512 sequences.
+    least squared error wins. Errors are leave-one-out error rates, on up to 384 sequences.
 
     Args:
         sequences: A list of `(time, channels)` arrays or frames of any lengths, a stack of them,
@@ -106,7 +107,7 @@ class _Examples(NamedTuple):
 
     @staticmethod
     def of(sequences: Any, labels: Any, key: PRNGKeyArray) -> "_Examples":
-        if not is_listed("sequences", sequences) and _is_table(sequences, labels):
+        if is_table(sequences) and isinstance(labels, Sized) and len(labels) == len(sequences):
             sequences = np.asarray(sequences)[..., None]
         first = next(iter(sequences), []) if isinstance(sequences, list | tuple) else None
         dtype, schema = as_dtype(None), Schema().filled(sequences)
@@ -154,22 +155,19 @@ class _Examples(NamedTuple):
         return Sample(x, y, scaling, x[:count] @ x[:count].T)
 
     def batches(self, pooling: Pooling, model: Model) -> Batches | None:
-        """The features and targets of all labelled sequences, unless those are the leading ones."""
+        """The features and targets beyond the sample; `None` if the leading sequences are all."""
+        others = np.asarray(self.labels.codes) >= 0
+        others[self.chosen] = False
 
         def each() -> Batches:
-            first = 0
-            for x in pool(pooling, model, self.data):
-                codes, first = self.labels.codes[first : first + len(x)], first + len(x)
-                yield x[codes >= 0], self.labels._replace(codes=codes[codes >= 0]).one_hot(x.dtype)
+            codes = self.labels.codes[others]
+            for x in pool(pooling, model, self.data.rows(np.repeat(others, self.data.lengths))):
+                own, codes = np.split(codes, [len(x)])
+                yield x, self.labels._replace(codes=own).one_hot(x.dtype)
 
-        return each() if len(self.chosen) > len(self.leading.codes) else None
-
-
-def _is_table(sequences: Any, labels: Any) -> bool:
-    """Whether there is one row of numbers for each label."""
-    if isinstance(sequences, list | tuple) and len({np.shape(row) for row in sequences}) > 1:
-        return False
-    return np.ndim(sequences) == 2 and hasattr(labels, "__len__") and len(labels) == len(sequences)
+        if others.any():
+            return each()
+        return [] if len(self.chosen) > len(self.leading.codes) else None
 
 
 def _stratified(codes: np.ndarray, key: PRNGKeyArray) -> Int[np.ndarray, " labelled"]:

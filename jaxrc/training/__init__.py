@@ -13,5 +13,5 @@ from ._plasticity import intrinsic_plasticity
 from ._pooling import Pooling, fit_pooling, pool
 from ._regress import Statistics, add_chunk, empty_statistics, regress, solve
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
-from ._sequences import Sequences, as_sequences
+from ._sequences import Sequences, as_sequences, is_table
 from ._train import train

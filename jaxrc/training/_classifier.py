@@ -29,7 +29,7 @@ from ._groups import Layout, lane_width, lay_out, step_outputs
 from ._labels import as_array, as_labels
 from ._pooling import Pooling, pool
 from ._representations import AbstractSummary, ModelSpace, as_summary, summarise
-from ._sequences import Sequences, as_sequences
+from ._sequences import Sequences, as_sequences, is_table
 
 _READ_ROWS = 128
 
@@ -39,6 +39,7 @@ class Classifier(Module):
 
     Its methods take one sequence `(time, channels)`, a stack `(batch, time, channels)` or a list of
     sequences of any lengths. One sequence gives one result, and several give an array of them.
+    A pooled classifier of one channel also takes a table with one sequence in each row.
     Where steps are classified, a sequence's result has an axis of time, and a list gives a list.
 
     Attributes:
@@ -128,6 +129,8 @@ class Classifier(Module):
     def _check(self, inputs: Any) -> Sequences:
         check_working("classifier", self.model)
         model = self.model
+        if self.pooling and model.input_size == 1 and not model.input_names and is_table(inputs):
+            inputs = namespace(inputs).asarray(inputs)[..., None]
         sequences = as_sequences(inputs, model.input_size, system_dtype(model), schema_of(model))
         if (summary := self._summary) is not None:
             sequences.require_steps(self.washout, summary._least)

@@ -64,6 +64,14 @@ def as_sequences(
     return Sequences(as_unlabelled(name, inputs, input_size, 0, dtype, schema), form, name)
 
 
+def is_table(inputs: Any) -> bool:
+    """Whether `inputs` is one array of several columns, whose rows could each be a sequence."""
+    if is_listed("inputs", inputs):
+        return False
+    ragged = isinstance(inputs, list | tuple) and len({np.shape(row) for row in inputs}) > 1
+    return not ragged and np.ndim(inputs) == 2 and np.shape(inputs)[1] > 1
+
+
 def _refuse_ragged(name: str, inputs: Any) -> None:
     """Name the working call for sequences of unequal length that are not a list of arrays."""
     objects = getattr(inputs, "dtype", None) == np.dtype(object) and inputs.ndim == 1

@@ -84,8 +84,8 @@ def test_the_nearest_neighbour_wins_where_labels_can_only_be_remembered(tmp_path
     assert selection.settings["method"] == "nearest neighbour"
     new = rng.uniform(size=(50, 1)) * np.ones(4)
     expected = labels[cdist(new, table).argmin(1)]
-    np.testing.assert_array_equal(selection.model.predict(new[..., None]), expected)
-    assert survives_a_file(selection.model, tmp_path, new[..., None])
+    np.testing.assert_array_equal(selection.model.predict(new), expected)
+    assert survives_a_file(selection.model, tmp_path, new)
 
 
 def test_tiny_classes_missing_labels_and_single_steps():
@@ -167,9 +167,10 @@ def test_readouts_are_kernel_ridge_regression(gaussian, dtype):
     close = {"atol": 1e-9 if dtype == np.float64 else 1e-4}
     left_out = [predict(np.delete(np.arange(20), i), x[[i]])[0] for i in range(20)]
     np.testing.assert_allclose(tried.scores, left_out, **close)
-    batches = [(raw[:7].astype(dtype), y[:7]), (raw[7:].astype(dtype), y[7:])]
-    for count, readout in ((20, tried.fit(None)), (30, tried.fit(batches))):
-        expected = predict(np.arange(count), (new - 3) / 2)
+    # Rows beyond the sample repeat some of it, so that its span still holds the exact solution.
+    batches = [(raw[rows].astype(dtype), y[rows]) for rows in (slice(4), slice(4, 7))]
+    for count, readout in ((20, tried.fit(None)), (37, tried.fit(batches))):
+        expected = predict(np.arange(count) % 30, (new - 3) / 2)
         np.testing.assert_allclose(read(readout, new.astype(dtype)), expected, **close)
 
 
