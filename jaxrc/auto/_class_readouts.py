@@ -117,7 +117,7 @@ def _nystrom(
     factor, origin = linalg.cholesky(kernel + jitter * np.eye(len(kernel))), kernel.mean(0)
     gram = cross = np.zeros(())
     for similar, y in rows:
-        x = linalg.solve_triangular(factor, (similar - origin).T, "T", check_finite=False)
+        x = linalg.solve_triangular(factor, (similar - origin).T, trans=1, check_finite=False)
         x = np.vstack([np.ones(len(y)), x])
         gram, cross = gram + x @ x.T, cross + x @ y
     solution = np.linalg.solve(gram + penalty * np.diag(np.arange(len(gram)) > 0), cross)

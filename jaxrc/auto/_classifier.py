@@ -109,9 +109,10 @@ class _Examples(NamedTuple):
     def of(sequences: Any, labels: Any, key: PRNGKeyArray) -> "_Examples":
         if is_table(sequences) and isinstance(labels, Sized) and len(labels) == len(sequences):
             sequences = np.asarray(sequences)[..., None]
-        first = next(iter(sequences), []) if isinstance(sequences, list | tuple) else None
         dtype, schema = as_dtype(None), Schema().filled(sequences)
-        first = as_batch("sequences", sequences)[0] if first is None else first
+        # What is ragged goes on to `as_examples`, which names the call that works.
+        apart = isinstance(sequences, list | tuple) or getattr(sequences, "dtype", None) == "O"
+        first = next(iter(sequences), []) if apart else as_batch("sequences", sequences)[0]
         channels = shape_series("sequences", first).shape[1]
         layout = Pooling(), 0, channels, dtype, schema
         given, known = as_examples(sequences, labels, *layout, name="sequences")
@@ -208,13 +209,15 @@ def _baselines(examples: _Examples) -> Iterator[_Option]:
     inputs = Identity(examples.data.inputs.shape[1])
     alone: Any = {"statistics": (), "differences": False, "backwards": False}
     resampling = Pooling([1], segments=min(examples.steps, _RESAMPLED_STEPS), **alone)
-    *parts, x = examples.features(inputs, resampling)
-    sample, option = examples.as_sample(x, False), functools.partial(_option, examples, *parts)
+    pooling, model, x = examples.features(inputs, resampling)
+    sample = examples.as_sample(x, standardize=False)
+    option = functools.partial(_option, examples, pooling, model)
     yield option("most common class", most_common(sample))
     yield option("nearest neighbour", nearest_neighbor(sample))
     yield option("ridge on resampled inputs", kernel_ridge(sample))
-    *parts, x = examples.features(inputs, Pooling(examples.rates, segments=_SEGMENTS))
-    yield _option(examples, *parts, "ridge on pooled inputs", kernel_ridge(examples.as_sample(x)))
+    pooling, model, x = examples.features(inputs, Pooling(examples.rates, segments=_SEGMENTS))
+    tried = kernel_ridge(examples.as_sample(x))
+    yield _option(examples, pooling, model, "ridge on pooled inputs", tried)
 
 
 def _reservoirs(examples: _Examples, key: PRNGKeyArray) -> Iterator[_Option]:

@@ -14,7 +14,7 @@ from .._blas import one_blas_thread
 from .._checks import ROUNDING
 from .._padding import namespace, stop_gradient, to_device
 from .._status import Status
-from ..core import IGNORED, LinearReadout, Scaling, as_scaling, assemble
+from ..core import IGNORED, LinearReadout, Scaling, as_scaling
 from ._base import AbstractEstimator
 from ._ridge import Ridge
 from ._spectral import Spectrum
@@ -132,6 +132,9 @@ def unscaled(readout: LinearReadout, scaling: Scaling) -> LinearReadout:
 class RelativeRidge(Ridge):
     """`Ridge` whose penalty is in units of the features' mean variance, from a first pass."""
 
+    def __init__(self, penalty: float) -> None:
+        super().__init__(penalty)
+
     def plan(
         self,
         features: int,
@@ -141,8 +144,9 @@ class RelativeRidge(Ridge):
     ) -> AbstractEstimator:
         variance = stream(_Variance())[0]
         xp = namespace(variance, self)
-        penalty = to_device(xp.asarray(self.penalty) * xp.asarray(variance), variance.dtype)
-        return assemble(Ridge, penalty=penalty, rank=None).plan(features, weight, stream, outputs)
+        return Ridge(xp.asarray(self.penalty) * xp.asarray(variance)).plan(
+            features, weight, stream, outputs
+        )
 
 
 class _Variance(AbstractEstimator):

@@ -8,7 +8,7 @@ import numpy as np
 from .._blas import one_blas_thread
 from .._checks import as_dtype, as_size, require_host, shape_series
 from .._frames import Schema
-from .._padding import to_device
+from .._padding import pad_rows, to_device
 from .._status import Status
 from ..core import (
     Dataset,
@@ -59,7 +59,7 @@ def baseline_scores(data: SweepData, evaluation: Evaluation, labelled: bool) -> 
     # The first scored row needs its lags too.
     history = data.held.positions[data.scored & present(data.held)].min() + 1
     history += data.continues * len(data.training.inputs)
-    linear = _on_lags(data.training, max(history, _FEW_LAGS))
+    linear = _on_lags(data.training, max(history, _FEW_LAGS), padded=True)
     mean = targets[data.training.used].mean(0, dtype=np.float64)
     zero = np.zeros((linear.reservoir.output_size, len(mean)))
     constant = linear._around(linear.reservoir, _readout(zero, mean, 0, targets.dtype))
@@ -80,7 +80,8 @@ def score_model(model: Model, data: SweepData, evaluation: Evaluation) -> float:
     return np.inf if np.isnan(score) else float(score)
 
 
-def _on_lags(data: Dataset, most: float = np.inf) -> Model:
+def _on_lags(data: Dataset, most: float = np.inf, padded: bool = False) -> Model:
+    """A `padded` model has as many lags as any for its channels, and so shares their programs."""
     dtype, channels = data.inputs.dtype, data.inputs.shape[1]
     scaling = as_scaling(*standard_moments(data.inputs, None), dtype)
     rows = np.flatnonzero(data.used)
@@ -107,7 +108,9 @@ def _on_lags(data: Dataset, most: float = np.inf) -> Model:
                 (np.mean((found.predictions - choosing) ** 2), lags, weights, found.penalty)
             )
     _, lags, weights, penalty = min(fits, key=lambda fit: fit[0])
-    readout = _readout(weights, y.mean(0) - means[: len(weights)] @ weights, penalty, dtype)
+    intercept = y.mean(0) - means[: len(weights)] @ weights
+    lags = np.clip(_MOST_FEATURES // channels, 1, _LAGS[-1]) if padded else lags
+    readout = _readout(pad_rows(weights, lags * channels), intercept, penalty, dtype)
     line = DelayLine(channels, int(lags), dtype=dtype)
     return Model(scaling, line, readout, to_device(Status.SUCCESS, np.int32))
 

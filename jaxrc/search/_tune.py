@@ -41,8 +41,8 @@ _LONGEST_DEFAULT_WASHOUT = 200
 _CLOSE = 0.02
 _UNTIED = (error_rate_then_loss, error_rate), (lost_time_and_margin, SCORES["valid_time"])
 _ADVICE = (
-    "A reservoir adds nothing here; fit a `DelayLine`, or for a series with a trend or seasons, "
-    "use jaxrc.auto.forecaster.",
+    "Raise `size` or `budget`, or fit a `DelayLine`; for a series with a trend or seasons, use "
+    "jaxrc.auto.forecaster.",
     "Try another `representation`, or jaxrc.auto.classifier.",
 )
 # The search runs in the unit cube. Each dimension has a range, which may be logarithmic.
@@ -113,9 +113,9 @@ def tune(
         A `Model`, or with a `representation` a `Classifier`. It warns if float32 has limited it.
 
     Examples:
-        >>> import jaxrc
-        >>> inputs, targets = jaxrc.datasets.narma(300)
-        >>> jaxrc.tune(inputs, targets, size=20, key=None, budget=16).state_size
+        >>> import numpy as np, jaxrc
+        >>> inputs = np.random.default_rng(0).uniform(-1, 1, 300)
+        >>> jaxrc.tune(inputs, inputs**2, size=20, key=None, budget=16).state_size
         20
     """
     require_host("tune", "`fit`", inputs, targets, key, validation, representation)

@@ -19,7 +19,6 @@ from ..core import (
     Dataset,
     LinearReadout,
     as_scaling,
-    assemble,
     check_inputs,
     check_solvable,
     has_fit_hook,
@@ -327,7 +326,7 @@ def _default_ridge(x: Float[Any, "rows size"], y: Float[Any, "rows classes"]) ->
     count = namespace(y).clip(y.any(1).sum(), min(len(y), _SAMPLE), None)
     chosen = order[(np.linspace(0, 1, min(len(y), _SAMPLE)) * (count - 1)).round().astype(int)]
     x, y = xp.asarray(x)[chosen], xp.asarray(y)[chosen]
-    return assemble(Ridge, penalty=to_device(choose_penalty(x, y, y.any(1)), x.dtype), rank=None)
+    return Ridge(choose_penalty(x, y, y.any(1)))
 
 
 def _each_fold(function: Callable[[Any], Any], traced: bool) -> Any:

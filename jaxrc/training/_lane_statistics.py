@@ -151,9 +151,9 @@ def _start(model: Model, size: int, lanes: Lanes, dtype: np.dtype) -> tuple[Stat
 def _advance(
     model: Model,
     carry: tuple[State, _Sums],
-    inputs: Float[Array, "lanes steps inputs"],
+    inputs: Float[Any, "lanes steps inputs"],
     lanes: Lanes,
-    levels: Float[Array, "views outputs"],
+    levels: Float[Any, "views outputs"],
     time: Any,
     blocks: Any,
 ) -> tuple[tuple[State, _Sums], Float[Array, "lanes features outputs"]]:

@@ -97,7 +97,7 @@ class Pooling(Module):
 
     def _having(self, **fields: Any) -> "Pooling":
         own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return assemble(Pooling, **own | fields)
+        return assemble(Pooling, **own | fields)  # pyright: ignore[reportArgumentType]
 
 
 class _View(NamedTuple):
@@ -130,7 +130,8 @@ def fit_pooling(
         taken = np.repeat(last + 1 - lengths, lengths) + _positions(lengths)
         stretches.append(_View(view.rows[taken], lengths, lengths - 1))
     xp = namespace(moments)
-    scaling = as_scaling(*(xp.concatenate(own) for own in zip(*moments, strict=True)), dtype)
+    shift, scale = (xp.concatenate(own) for own in zip(*moments, strict=True))
+    scaling = as_scaling(shift, scale, dtype)
     levels = np.zeros((pooling._views, model.output_size), dtype)
     if pooling.statistics:
         # With one step counted, the greatest output is that step's.

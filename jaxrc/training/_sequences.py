@@ -69,7 +69,7 @@ def is_table(inputs: Any) -> bool:
     if is_listed("inputs", inputs):
         return False
     ragged = isinstance(inputs, list | tuple) and len({np.shape(row) for row in inputs}) > 1
-    return not ragged and np.ndim(inputs) == 2 and np.shape(inputs)[1] > 1
+    return not ragged and np.ndim(inputs) == 2 and np.shape(inputs)[-1] > 1
 
 
 def _refuse_ragged(name: str, inputs: Any) -> None:

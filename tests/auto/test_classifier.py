@@ -9,8 +9,7 @@ from scipy.spatial.distance import cdist
 
 import jaxrc
 from jaxrc.auto import _class_readouts as readouts
-from jaxrc.auto import _classifier
-from jaxrc.auto._classifier import classifier
+from jaxrc.auto import _classifier, classifier
 from jaxrc.core import as_scaling
 from jaxrc.training._classifier import read
 
@@ -135,6 +134,11 @@ def test_frames_keep_their_names():
 def test_bad_input_is_named(sequences, labels, message):
     with pytest.raises(ValueError, match=message):
         classifier(sequences, labels)
+
+
+def test_an_array_of_objects_is_told_the_working_call():
+    with pytest.raises(TypeError, match=r"for x in sequences\]"):
+        classifier(np.array(INPUTS, object), LABELS)
 
 
 def kernel_ridge(kernel, y, penalty):
