@@ -1,6 +1,6 @@
 """What the code does differently on each platform. None of it changes an answer beyond rounding.
 
-The CPU's values are measured, and the GPU's on an H200 (docs/gpu.md). The TPU's are only reasoned.
+The CPU's values are measured, and most of the GPU's, on an H200. The TPU's are only reasoned.
 """
 
 import contextlib
