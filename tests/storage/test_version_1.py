@@ -138,7 +138,7 @@ def test_a_classifier_gives_the_probabilities_that_it_gave():
 
 
 def test_a_linear_core_gives_the_outputs_that_it_gave():
-    outputs = jaxrc.load(FOLDER / "core.npz")([1.0, -2.0])
+    outputs = load(FOLDER / "core.npz")([1.0, -2.0])
     first = 0.5 * 0.25 + 1 + 3 * np.tanh(0.25 + 2 + 0.5)
     np.testing.assert_allclose(
         outputs[:, 0], [first, first / 2 - 2 + 3 * np.tanh(first - 3.5)], 1e-6
@@ -147,7 +147,7 @@ def test_a_linear_core_gives_the_outputs_that_it_gave():
 
 def test_every_built_in_class_is_in_a_file_and_in_the_manual():
     descriptions = ""
-    for path in FOLDER.glob("*.npz"):
+    for path in FOLDER.parent.glob("version_*/*.npz"):
         with np.load(path) as file:
             descriptions += file["jaxrc.json"].decode() if "jaxrc.json" in file else ""
     manual = (FOLDER.parents[2] / "docs/storage.md").read_text("utf-8")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, stdtr
 
 from ._direct import Direct
 from ._loop import Loop
@@ -56,10 +56,13 @@ class Trials:
         # First steps do not overlap, so they are the best evidence of what kind of series this is.
         first = {method: mase(own[:, :1]) for method, own in errors.items()}
         kept = min((method for method in first if "drift" not in method), key=first.__getitem__)
+        if kept in ("naive", "mean"):
+            kept = "mean" if _durbin_watson(data) > 1 else "naive"
         for method, own in errors.items():
             # A trend shows in the changes themselves long before it does in the errors.
             trend = method == _with_drift(kept) and mase(own) < mase(errors[kept])
-            trend = trend and _has_trend(data, period if "seasonal" in kept else 1)
+            lag = period if "seasonal" in kept else 1
+            trend = trend and any(_has_trend(data, lag, steps) for steps in (1, 3))
             kept = method if trend or early.is_clearly_better(own, errors[kept]) else kept
         self.baseline = next(trial for trial in self.naive if trial.method == kept)
         self._early = early, errors[kept]
@@ -92,11 +95,31 @@ def _with_drift(method: str) -> str:
     return method.replace("naive", "drift").replace("smoothing", "smoothing with drift")
 
 
-def _has_trend(data: Transforms, lag: int) -> bool:
-    """Whether the series' mean changes over `lag` rows are further from zero than luck explains."""
-    panel = data.panel
+def _durbin_watson(data: Transforms) -> float:
+    """The median ratio of squared changes to variance: 2 for white noise, near 0 for a walk."""
+    panel, ratios = data.panel, [np.zeros(0)]
+    for start, end in zip(panel.starts, panel.ends, strict=True):
+        rows, filled = panel.values[start:end], data().values[start:end]
+        varies = (span := np.ptp(filled, axis=0)) > 0
+        rows, filled = rows[:, varies] / span[varies], filled[:, varies] / span[varies]
+        changes = np.nansum((rows[1:] - filled[:-1]) ** 2, 0)
+        ratios.append(changes / np.nansum((rows - np.nanmean(rows, 0)) ** 2, 0))
+    return float(np.median(found)) if len(found := np.concatenate(ratios)) else 0
+
+
+def _has_trend(data: Transforms, lag: int, steps: int) -> bool:
+    """Whether the mean change over so many steps of `lag` rows is more than luck explains."""
+    panel, lag = data.panel, lag * steps
     changes = panel.values - np.roll(panel.values, lag, 0)
     met = ~np.isnan(changes) & (panel.position >= lag)[:, None]
-    sums, squares = (np.add.reduceat(np.where(met, changes, 0) ** n, panel.starts) for n in (1, 2))
-    scores = sums[squares > 0] ** 2 / squares[squares > 0]
-    return bool(chdtrc(len(scores), scores.sum()) < 3 * LUCK)
+    unit = np.abs(changes[met]).max(initial=0) or 1
+    counts, sums, squares = (
+        np.add.reduceat(np.where(met, (changes / unit) ** n, 0), panel.starts) for n in range(3)
+    )
+    counts, sums, squares = (
+        a[(counts > 2 * steps) & (squares > 0)] for a in (counts, sums, squares)
+    )
+    # A t-test of each series, and Fisher's method to combine them.
+    t = np.abs(sums) * np.sqrt((counts / steps - 1) / (counts * squares - sums**2).clip(1e-200))
+    chances = 2 * stdtr(counts / steps - 1, -t)
+    return bool(chdtrc(2 * len(t), -2 * np.log(chances + 1e-300).sum()) < LUCK / 2)
