@@ -59,11 +59,13 @@ class Trials:
         if kept in ("naive", "mean"):
             kept = "mean" if _durbin_watson(data) > 1 else "naive"
         for method, own in errors.items():
+            clear = early.is_clearly_better(own, errors[kept])
             # A trend shows in the changes themselves long before it does in the errors.
-            trend = method == _with_drift(kept) and mase(own) < mase(errors[kept])
-            lag = period if "seasonal" in kept else 1
-            trend = trend and any(_has_trend(data, lag, steps) for steps in (1, 3))
-            kept = method if trend or early.is_clearly_better(own, errors[kept]) else kept
+            if method == _with_drift(kept) and mase(own) < mase(errors[kept]):
+                lag = period if "seasonal" in kept else 1
+                chance = min(_chance_of_trend(data, lag, steps) for steps in (1, 3))
+                clear |= chance < (4 if 2 * mase(own) < mase(errors[kept]) else 0.5) * LUCK
+            kept = method if clear else kept
         self.baseline = next(trial for trial in self.naive if trial.method == kept)
         self._early = early, errors[kept]
         self.fill = period if first.get("seasonal naive", np.inf) < 2 * first["naive"] else 1
@@ -107,8 +109,8 @@ def _durbin_watson(data: Transforms) -> float:
     return float(np.median(found)) if len(found := np.concatenate(ratios)) else 0
 
 
-def _has_trend(data: Transforms, lag: int, steps: int) -> bool:
-    """Whether the mean change over so many steps of `lag` rows is more than luck explains."""
+def _chance_of_trend(data: Transforms, lag: int, steps: int) -> float:
+    """How often luck would give so large a mean change over so many steps of `lag` rows."""
     panel, lag = data.panel, lag * steps
     changes = panel.values - np.roll(panel.values, lag, 0)
     met = ~np.isnan(changes) & (panel.position >= lag)[:, None]
@@ -122,4 +124,4 @@ def _has_trend(data: Transforms, lag: int, steps: int) -> bool:
     # A t-test of each series, and Fisher's method to combine them.
     t = np.abs(sums) * np.sqrt((counts / steps - 1) / (counts * squares - sums**2).clip(1e-200))
     chances = 2 * stdtr(counts / steps - 1, -t)
-    return bool(chdtrc(2 * len(t), -2 * np.log(chances + 1e-300).sum()) < LUCK / 2)
+    return float(chdtrc(2 * len(t), -2 * np.log(chances + 1e-300).sum())) if len(t) else 1
