@@ -56,16 +56,16 @@ nav:
   - Start:
       - Home: index.md
       - Forecasting: forecast.md
+      - Classification: classification.md
+      - From a record to a C file: simulators.md
       - Your own data and loop: your-data.md
       - Choosing and tuning: tuning.md
       - Reducing a model: reduction.md
       - Saving and deploying: deploy.md
-      - From a record to a C file: simulators.md
   - Topics:
       - Systems: systems.md
       - Composition: composition.md
       - Readouts and training: training.md
-      - Classification: classification.md
       - Sweeps: sweeps.md
       - Exact reduction: linear.md
       - Analysis and plots: analysis.md

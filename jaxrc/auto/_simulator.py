@@ -26,10 +26,10 @@ from ..core import (
 from ..families import Model
 from ..reduction import cost_of, reduce, small_network
 from ..refinement import REST_STEPS, Errors, Objective, resting_input, resting_state
+from ..search import Selection
 from ._growth import NEGLIGIBLE, Fitted, Growth, smallest_near
 from ._linear import linear_starts
 from ._reservoirs import Fitter, Pair, driven, fed_back
-from ._selection import Selection
 
 _MOST_STATES, _FEWEST_ROWS = 48, 20
 # A model is close to the best within this share, or what luck can do on few validation rows.

@@ -12,8 +12,7 @@ from .._atomic import atomic_write
 from .._frames import Spacing
 from .._text import count, status_name
 from .._times import rises
-from ..auto import Forecaster
-from ..auto._forecasting import following_dates
+from ..auto import Forecaster, following_dates
 from ..core import AbstractSystem, system_dtype, traits
 from ..reduction import reduce
 from ..storage import save

@@ -1,3 +1,0 @@
-"""What every `auto` call returns."""
-
-from ..search import Selection as Selection
