@@ -52,7 +52,7 @@ def estimate_state(model: AbstractSystem, inputs: ArrayLike, outputs: ArrayLike)
     require_host("estimate_state", "`run` on the inputs", model, inputs, outputs)
     dtype, size = system_dtype(model), model.state_size
     shape_series("outputs", outputs, model.output_size)
-    data = as_dataset(inputs, outputs, model.input_size, 0, dtype, schema_of(model))
+    data = as_dataset(inputs, outputs, model.input_size, 0, dtype, schema_of(model), "outputs")
     check_inputs(model, data.inputs)
     if not data.used.any():
         raise ValueError("`outputs` holds NaN in every row, so it tells nothing of the state.")

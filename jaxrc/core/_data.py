@@ -199,29 +199,30 @@ def as_dataset(
     washout: int,
     dtype: np.dtype,
     schema: Schema,
+    name: str = "targets",
 ) -> Dataset:
-    """One series, a stack or a list of series, with their targets."""
+    """One series, a stack or a list of series, with their targets, which messages call `name`."""
     schema = schema.filled(inputs, targets)
     # Dates that the two share are warned of once.
     apart = not np.array_equal(times_of(inputs), times_of(targets))  # pyright: ignore
     spacing = min(schema.spacing, Spacing.RISING) if apart else Spacing.ANY
     inputs = as_batch("inputs", conform("inputs", inputs, schema.inputs, schema.spacing))
-    targets = as_batch("targets", conform("targets", targets, schema.outputs, spacing))
+    targets = as_batch(name, conform(name, targets, schema.outputs, spacing))
     if len(inputs) != len(targets):
         raise ValueError(
-            f"`inputs` holds {len(inputs)} series and `targets` {len(targets)}, expected as many. "
+            f"`inputs` holds {len(inputs)} series and `{name}` {len(targets)}, expected as many. "
             "A stack is (batch, time, channels), and a ragged batch is a list of arrays."
         )
-    lengths, others = _lengths("inputs", inputs, input_size), _lengths("targets", targets, None)
+    lengths, others = _lengths("inputs", inputs, input_size), _lengths(name, targets, None)
     for i in np.flatnonzero(lengths != others)[:1]:
         at = f"[{i}]" if len(inputs) > 1 else ""
-        hint = f"; pass `targets{at}.T`" if targets[i].shape[1:] == (lengths[i],) else ""
+        hint = f"; pass `{name}{at}.T`" if targets[i].shape[1:] == (lengths[i],) else ""
         raise ValueError(
-            f"`inputs{at}` has {lengths[i]} rows and `targets{at}` {others[i]}, "
+            f"`inputs{at}` has {lengths[i]} rows and `{name}{at}` {others[i]}, "
             f"expected as many{hint}."
         )
     data = _joined("inputs", inputs, lengths, washout, dtype)
-    joined = join_series("targets", targets, dtype, missing=True)
+    joined = join_series(name, targets, dtype, missing=True)
     warn_of_partial_rows(joined, schema.outputs)
     return data._replace(targets=joined).only(~namespace(joined).isnan(joined).any(1))
 

@@ -74,7 +74,11 @@ KEPT = ~GAPS.any(1)
 @pytest.mark.parametrize("name", marked(name for name, _ in arguments("targets")))
 def test_a_step_with_a_missing_target_is_left_out(name):
     """Whatever else such a row holds, and however the gap is marked."""
-    call = calls()[name]
+    parameter = dict(arguments("targets"))[name]
+
+    def call(targets):
+        return calls()[name](**{parameter: targets})
+
     gaps = np.where(GAPS, np.nan, Y)
     expected = numbers(call(targets=gaps))
     assert np.isfinite(expected).all()
@@ -88,7 +92,7 @@ def test_a_step_with_a_missing_target_is_left_out(name):
     for form in forms:
         np.testing.assert_array_equal(numbers(call(targets=form)), expected)
     durations = np.where(GAPS, np.timedelta64("NaT", "s"), Y.astype(int).astype("timedelta64[s]"))
-    with pytest.warns(UserWarning, match="`targets` holds durations.* 's'"):
+    with pytest.warns(UserWarning, match=f"`{parameter}` holds durations.* 's'"):
         np.testing.assert_array_equal(numbers(call(targets=durations)), expected)
     if name != "metrics.valid_time":
         assert not np.array_equal(numbers(call(targets=np.nan_to_num(gaps))), expected)

@@ -95,7 +95,7 @@ def test_inputs_that_are_not_finite_are_located(name, parameter):
 
 @every("targets")
 def test_infinite_targets_are_located(name, parameter):
-    refusal(name, "`targets`", "row 12, channel 1", targets=spoiled(Y, np.inf))
+    refusal(name, f"`{parameter}`", "row 12, channel 1", **{parameter: spoiled(Y, np.inf)})
 
 
 @every("series", "targets", "predictions")

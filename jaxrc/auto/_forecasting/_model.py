@@ -6,8 +6,8 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy.special import ndtri, stdtrit
 
 from ..._checks import as_names, as_real, require_host, require_precision, warn
 from ..._copying import Module
@@ -143,8 +143,8 @@ class Forecaster(Module):
     def _bounds(self, data: Transforms, origins: Origins, level: float) -> list[Forecasts]:
         # Beyond the table the tail is normal. Few errors widen it, as in Student's distribution.
         tabled = min(level, LEVELS[-1])
-        factor = np.interp(tabled, LEVELS, self._quantiles) / ndtri((1 + tabled) / 2)
-        factor *= stdtrit(self._freedom, (1 + level) / 2)
+        factor = np.interp(tabled, LEVELS, self._quantiles) / scipy.special.ndtri((1 + tabled) / 2)
+        factor *= scipy.special.stdtrit(self._freedom, (1 + level) / 2)
         middle = self._forecasts(data, origins)
         # After a gap, a step is that much further from the last value.
         steps = data.panel.gaps_before(origins)[:, None] + np.arange(self.horizon)[:, None]

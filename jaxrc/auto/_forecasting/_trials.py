@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, stdtr
+import scipy
 
 from ._direct import Direct
 from ._loop import Loop
@@ -123,5 +123,6 @@ def _chance_of_trend(data: Transforms, lag: int, steps: int) -> float:
     )
     # A t-test of each series, and Fisher's method to combine them.
     t = np.abs(sums) * np.sqrt((counts / steps - 1) / (counts * squares - sums**2).clip(1e-200))
-    chances = 2 * stdtr(counts / steps - 1, -t)
-    return float(chdtrc(2 * len(t), -2 * np.log(chances + 1e-300).sum())) if len(t) else 1
+    chances = 2 * scipy.special.stdtr(counts / steps - 1, -t)
+    statistic = -2 * np.log(chances + 1e-300).sum()
+    return float(scipy.special.chdtrc(2 * len(t), statistic)) if len(t) else 1

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
-from scipy.special import stdtrit
 
 from ._direct import Direct, Forecasts, Origins
 from ._loop import Loop
@@ -99,7 +99,7 @@ class Validation:
         # One wild batch must not hide a steady gain.
         most = np.quantile(np.abs(means), 0.95, method="higher")
         means = means.clip(-most, most) if most else means
-        limit = stdtrit(len(means) - 1, 1 - LUCK)
+        limit = scipy.special.stdtrit(len(means) - 1, 1 - LUCK)
         return bool(means.mean() > limit * means.std(ddof=1) / len(means) ** 0.5)
 
     def _batches(self, steps: int) -> Int[np.ndarray, " origins"]:
