@@ -196,7 +196,9 @@ def calls(dtype="float64"):
 
     add("reduce", model=model, **data, states=2, neurons=SIZE, tolerance=10)
     add("refine", model=as_model(network(gain=0.5)), **data, steps=1, validation=None)
-    add("estimate_state", model=model, inputs=U, outputs=Y)
+    # Only a slow network's last state still depends on the first, and so on the outputs.
+    slow = as_model(jaxrc.ESN.from_weights(A, B, np.full(SIZE, 0.1), leak=0.02))
+    add("estimate_state", model=slow, inputs=U, outputs=Y)
     add("linearize", model=model)
     add("balanced_projection", model=model, inputs=U, states=2)
     add("canonicalize gramians gramian_factors hankel_singular_values is_canonical", system=linear)
