@@ -198,6 +198,11 @@ def test_bad_arguments_are_named(arguments, message):
         forecaster(**{"series": SERIES, "horizon": 2} | arguments)
 
 
+def test_a_table_with_a_series_in_each_row_is_warned_of():
+    with pytest.raises(UserWarning, match=r"3 steps of 50 channels.*list\(series\)"):
+        forecaster(np.ones((3, 50)), 2)
+
+
 def test_bad_calls_of_the_model_are_named():
     plain, driven = (forecaster(SERIES, 2, known=k, budget=0).model for k in (None, SERIES))
     calls = {

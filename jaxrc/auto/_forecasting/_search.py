@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from ..._candidates import Candidate, Candidates
-from ..._checks import as_key, as_size, require_host
+from ..._checks import as_key, as_size, require_host, warn
 from ..._frames import names_of
 from ..._memory import require_memory
 from ..._progress import progress
@@ -65,6 +65,12 @@ def forecaster(
     names = names_of(series), names_of(known)
     panel = read_panel("series", series, known, horizon, [Columns(None, own) for own in names])
     calendar = panel.sources[int(panel.lengths.argmax())].calendar
+    steps, channels = panel.lengths.max(), panel.values.shape[1]
+    if calendar is None and channels > 2 * steps:
+        warn(
+            f"`series` is read as {steps} steps of {channels} channels. If each row is a series, "
+            "pass `list(series)`; if each is a channel, `series.T`."
+        )
     period = (calendar.period if calendar else 1) if period is None else as_size("period", period)
     moments = _moments(panel.known)
     with progress(None, "Choosing", "candidates") as bar:
