@@ -32,7 +32,7 @@ def run_shell(block):
     if not script:
         return
     # A later `--size` in the command itself wins.
-    script = re.sub(r"\bjaxrc fit\b", rf"\g<0> --size {SMALL_SIZE}", script)
+    script = re.sub(r"\bjaxrc fit\b(?!.*--horizon)", rf"\g<0> --size {SMALL_SIZE}", script)
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",

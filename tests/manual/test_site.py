@@ -14,7 +14,7 @@ from tests.manual.examples import FENCE, PAGES, ROOT, inline_code, label
 
 pytestmark = pytest.mark.manual
 
-LAZY = ["export", "interop", "plot", "sklearn"]
+LAZY = ["export", "interop", "plot", "sklearn", "sktime"]
 
 
 def read(path):
