@@ -172,7 +172,7 @@ class Growth:
         """The candidate, and its network after further steps on `whole`, at rest and well scaled.
 
         Where rows are few, it also learns what several networks of its size agree on. One that
-        does worse from rest than a linear model gives way to that.
+        from rest does worse than a linear model, or far worse than the next best, gives way.
         """
         descent, (n, k) = self._refit(fitted, whole), fitted.size
         few = whole.count(Role.FITTED) * len(whole.shift) < _ROWS_PER_WEIGHT * descent.size
@@ -192,9 +192,15 @@ class Growth:
             plain = smallest_near([own for own in self.fitted if not own.network.hidden], _GAIN)
             # A repair has no validation, so it is not worth a gap within the error.
             allowed = fitted.error + NEGLIGIBLE + self._transient(plain, descent.best)
-            descent, gap = self._from_rest(descent, whole, allowed)
-            if gap and math.hypot(fitted.error, gap) > plain.error:
-                return self.finish(plain, whole)
+            repaired, gap = self._from_rest(descent, whole, allowed)
+            if gap or repaired is not descent:
+                # A repair can close the gap by giving up the fit.
+                error = math.hypot(max(fitted.error, repaired.score), gap)
+                self.fitted = [own for own in self.fitted if own is not fitted]
+                other = smallest_near(self.fitted, _GAIN)
+                if not error <= min(plain.error, 2 * other.error):
+                    return self.finish(other, whole)
+                descent, fitted = repaired, fitted._replace(error=error)
         network = self._at_rest(descent.best)
         if n > _DENSE_STATES:  # A modal core keeps its zeros.
             return fitted, network

@@ -6,6 +6,7 @@ import scipy.signal
 
 import jaxrc
 from jaxrc.auto import simulator
+from jaxrc.auto._growth import Fitted, Growth
 
 RANDOM = np.random.default_rng(0)
 INPUTS, FRESH = RANDOM.normal(size=(2, 1500, 1))
@@ -63,6 +64,20 @@ def test_a_nonlinear_plant_beats_the_linear_baseline_and_starts_at_rest():
     resting = np.asarray(found.model(np.zeros(200)))
     assert np.ptp(resting) < 1e-6 and abs(resting[0, 0]) < 0.02
     assert len(found.candidates) <= 4 and "baseline" in repr(found)
+
+
+@pytest.mark.slow
+def test_a_repair_that_gives_up_the_fit_is_not_returned(monkeypatch):
+    def silenced(growth, descent, whole, allowed):
+        network = descent.best._replace(readout=0 * descent.best.readout)
+        return growth._runner(
+            Fitted("", network, descent.starts[: len(whole.windows)], 0), whole
+        ), 0
+
+    monkeypatch.setattr(Growth, "_from_rest", silenced)
+    found = simulator(INPUTS, duffing(INPUTS), states=2, budget=4, key=jax.random.key(1))
+    assert found.settings["neurons"] == found.settings["states"]
+    assert error(found.model, FRESH, duffing(FRESH)) < 1.25 * found.baseline < 0.5
 
 
 @pytest.mark.slow
