@@ -125,6 +125,7 @@ def test_project_maps_the_states_of_one_model_to_the_other(model, reduction):
     assert_allclose(reduction.project(reduction.lift(projected)), projected, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_remote_initial_state_is_projected_in_among_the_sampled_ones():
     model = train(input_scale=0.003)
     reduction = reduce(model, INPUTS, TARGETS, **SIZES)
@@ -197,6 +198,7 @@ def test_the_search_finds_a_small_model_within_the_tolerance(dtype, capsys):
 
 
 @pytest.mark.parametrize("given", ["states", "neurons"])
+@pytest.mark.slow
 def test_one_size_given_and_the_other_searched(model, given):
     small = reduce(model, INPUTS, TARGETS, washout=WASHOUT, **{given: SIZES[given]}).model
     assert {"states": small.state_size, "neurons": small.reservoir.size}[given] == SIZES[given]
@@ -227,6 +229,7 @@ def test_without_targets_the_error_is_against_the_models_own_outputs(model):
     assert_allclose(reduction.error, nrmse(predictions[held], own[held]), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_missing_targets_are_left_out(model):
     targets = np.where(np.arange(1000)[:, None] % 3 == 0, np.nan, TARGETS)
     reduction = reduce(model, INPUTS, targets, **SIZES)
@@ -234,6 +237,7 @@ def test_missing_targets_are_left_out(model):
     assert_allclose(reduction.error, held_out_error(reduction.model, targets), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_validation_pair_runs_from_the_initial_state(model):
     pair = (NEW_INPUTS, NEW_TARGETS)
     reduction = reduce(model, INPUTS, TARGETS, validation=pair, **SIZES)
@@ -241,6 +245,7 @@ def test_a_validation_pair_runs_from_the_initial_state(model):
     assert_allclose(reduction.error, new_error(reduction.model), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_another_readout_estimator(model):
     small = reduce(model, INPUTS, TARGETS, readout=jaxrc.Ridge(30.0), tolerance=1, **SIZES).model
     expected = ridge_predictions(states_of(small, INPUTS), TARGETS, slice(WASHOUT, None), 30.0)
@@ -252,6 +257,7 @@ def test_a_readout_without_an_intercept_keeps_the_targets_mean(model):
     assert new_error(small.model) <= new_error(model) + 0.02
 
 
+@pytest.mark.slow
 def test_a_bare_network_with_another_activation_keeps_its_outputs():
     network = jaxrc.ESN(
         1, 16, key=jax.random.key(0), spectral_radius=0.4, activation=jnp.sin, dtype="float32"
