@@ -39,6 +39,8 @@ class Choices(NamedTuple):
     """The fewest columns at which a block of a Gram matrix multiplies at full speed."""
     transposed_links: bool
     """Whether the transpose of a sparse product gathers through a table, or scatters."""
+    readout_in_loop: bool
+    """Whether a differentiated scan scales and reads out each step, or all of a chunk at once."""
     loop_graphs: bool
     """Whether XLA may record a whole loop as one CUDA graph."""
     library_products: bool
@@ -61,6 +63,7 @@ CPU = Choices(
     chunks_in_memory=None,
     panel=384,
     transposed_links=False,
+    readout_in_loop=True,
     loop_graphs=False,
     library_products=False,
 )
@@ -80,6 +83,7 @@ GPU = Choices(
     chunks_in_memory=16,
     panel=2048,
     transposed_links=True,
+    readout_in_loop=False,
     loop_graphs=True,
     library_products=True,
 )

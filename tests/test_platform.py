@@ -11,7 +11,7 @@ from jax import lax
 import jaxrc
 from jaxrc import _platform
 from jaxrc._programs import compiler_options
-from jaxrc.core import LinearReadout, Scaling
+from jaxrc.core import LinearReadout, ModuleReadout, Scaling
 from jaxrc.core._chunks import chunking
 from jaxrc.core._drive import run_chunk
 from jaxrc.core._lanes import lane_count
@@ -227,3 +227,36 @@ def test_a_key_gives_the_same_network():
     with choices_of("tpu"):
         ours = network()
     assert eqx.tree_equal(ours, network())
+
+
+class Doubled(jaxrc.Model):
+    def step(self, state, u):
+        state, y = super().step(state, u)
+        return state, 2 * y
+
+
+@pytest.mark.parametrize(
+    "kind, module, rows",
+    [(jaxrc.Model, False, 263), (jaxrc.Model, True, 12), (Doubled, False, 12)],
+)
+def test_a_readout_outside_the_loop_gives_a_plain_scans_gradient(kind, module, rows, dtype):
+    inner = as_model(jaxrc.ESN(1, 16, key=None, leak=0.5))
+    layers = eqx.nn.MLP(16, 1, 4, 1, jnp.tanh, key=jax.random.key(0))
+    readout = ModuleReadout(layers, 16, 1) if module else inner.readout
+    model = kind(Scaling(ones(1) / 3, 2 * ones(1)), inner.reservoir, readout, inner.status)
+    model = jax.tree.map(lambda a: jnp.asarray(a, dtype) if eqx.is_inexact_array(a) else a, model)
+    batch = jnp.asarray(U[: 2 * rows].reshape(2, rows, 1), dtype)
+
+    def plain(model, inputs):
+        return lax.scan(lambda x, u: model.step(x, u), model.init_state(), inputs)[1]
+
+    def slopes(run):
+        def loss(both):
+            return jnp.mean(jnp.sin(jax.vmap(run, (None, 0))(*both)))
+
+        return eqx.filter_jit(eqx.filter_value_and_grad(loss))((model, batch))
+
+    with choices_of("cuda"):
+        ours = slopes(kind.__call__)
+    tolerance = 100 * np.finfo(dtype).eps
+    assert eqx.tree_equal(ours, slopes(plain), rtol=tolerance, atol=tolerance)

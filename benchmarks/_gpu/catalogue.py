@@ -101,6 +101,7 @@ ALTERNATIVES: dict[str, dict[str, tuple[Any, ...]]] = {
     "precision": {"long-fit": (Precision.DEFAULT, Precision.HIGHEST)},
     "library_products": {"long-fit": (False, True), "short-sweep": (False, True)},
     "transposed_links": {"gradient": (False, True)},
+    "readout_in_loop": {"gradient": (False, True)},
     "gathered_links": {"few-links": (0, 16), "more-links": (16, 32)},
     "link_cost": {"many-links": (8, 16)},
 }

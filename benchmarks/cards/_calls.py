@@ -150,7 +150,7 @@ CALLS = {
     "gradient": Call(
         "Gradient, 200 neurons, 50 series",
         _batched_gradient,
-        kernels=13.5,
+        kernels=12.5,
         steps=1200,
         memory=64,
         sums_loops=True,

@@ -1,17 +1,17 @@
 """The plain scan: one step after another. It defines every value and every derivative."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from .._platform import choices
 from ..linalg import with_transposed_links
 from ._loops import scan_steps
 from ._recurrence import AbstractRecurrence, State
+from ._traits import traits
 
 _UNCHECKPOINTED_STEPS = 256
 
@@ -39,14 +39,27 @@ def settle_state(system: AbstractRecurrence, state: State, u: Float[Array, " inp
     return jax.tree.map(lambda a, b: jnp.asarray(a, b.dtype), state, after)
 
 
-def _checkpointed_scan(
-    step: Callable[[Any, Any], tuple[Any, Any]], state: Any, inputs: Any
-) -> tuple[Any, Any]:
-    """`lax.scan` whose backward pass holds about twice the square root of the steps, not all."""
-    steps = len(jax.tree.leaves(inputs)[0])
+def _run(system: AbstractRecurrence, state: State, inputs: Array) -> tuple[State, Array]:
+    """A chunk of steps. On an accelerator, stages without a state stay outside the loop."""
+    stages = None if choices().readout_in_loop else traits(system).stages
+    if stages is None:
+        return scan_steps(system.step, state, inputs)
 
-    def run(state: Any, inputs: Any) -> tuple[Any, Any]:
-        return scan_steps(step, state, inputs)
+    def each_row(stage: AbstractRecurrence, rows: Array) -> Array:
+        return jax.vmap(lambda row: stage.step((), row)[1])(rows)
+
+    state, features = _run(stages[1], state, each_row(stages[0], inputs))
+    return state, each_row(stages[2], features)
+
+
+def _checkpointed_scan(
+    system: AbstractRecurrence, state: State, inputs: Array
+) -> tuple[State, Array]:
+    """`lax.scan` whose backward pass holds about twice the square root of the steps, not all."""
+    steps = len(inputs)
+
+    def run(state: State, inputs: Array) -> tuple[State, Array]:
+        return _run(system, state, inputs)
 
     if steps <= _UNCHECKPOINTED_STEPS:
         return run(state, inputs)
@@ -55,13 +68,13 @@ def _checkpointed_scan(
     chunk = next((c for c in range(root, root // 4, -1) if steps % c == 0), root)
     whole = steps - steps % chunk
     run_chunk = jax.checkpoint(run, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
-    chunks = jax.tree.map(lambda a: a[:whole].reshape(whole // chunk, chunk, *a.shape[1:]), inputs)
+    chunks = inputs[:whole].reshape(whole // chunk, chunk, *inputs.shape[1:])
     state, outputs = lax.scan(run_chunk, state, chunks)
-    outputs = jax.tree.map(lambda a: lax.collapse(a, 0, 2), outputs)
+    outputs = lax.collapse(outputs, 0, 2)
     if whole == steps:
         return state, outputs
-    state, tail = run(state, jax.tree.map(lambda a: a[whole:], inputs))
-    return state, jax.tree.map(lambda a, b: jnp.concatenate([a, b]), outputs, tail)
+    state, tail = run(state, inputs[whole:])
+    return state, jnp.concatenate([outputs, tail])
 
 
 def scan(
@@ -69,4 +82,4 @@ def scan(
 ) -> tuple[State, Float[Array, "time outputs"]]:
     """The last state and every output, computed in sequence."""
     state = settle_state(system, state, inputs[0])
-    return _checkpointed_scan(with_transposed_links(system).step, state, inputs)
+    return _checkpointed_scan(with_transposed_links(system), state, inputs)

@@ -56,6 +56,8 @@ class Traits(NamedTuple):
     """How many steps' rounding errors an output holds at once; `None` is one."""
     step_lanes: Callable[[State, Array], tuple[State, Array]] | None = None
     """`step` on many states along a last axis, where that is faster than `vmap`."""
+    stages: tuple[AbstractRecurrence, AbstractRecurrence, AbstractRecurrence] | None = None
+    """Three systems in series that make it up, of which only the second has a state."""
     run_whole: Callable[[State, Array, Count], tuple[State, Array] | None] | None = None
     """A long run without a time loop: the state after `count` rows, and every output."""
     with_readout: Callable[[Any], Any] | None = None
@@ -82,6 +84,7 @@ def traits(system: Any) -> Traits:
         check_inputs=record.check_inputs or bound_check(system),
         linear=False,
         step_lanes=None,
+        stages=None,
         run_whole=None,
         contraction=None,
         normal_form=None,

@@ -120,6 +120,7 @@ class Model(AbstractSystem):
             check_inputs=inner.check_inputs and check,
             rounding_gain=inner.rounding_gain,
             step_lanes=lambda x, u: self._advance(step_lanes, x, u),
+            stages=(self.scaling, self.reservoir, self.readout),
             run_whole=run_linear,
             network=inner.network and functools.partial(Model._network, self),
         )
