@@ -13,6 +13,7 @@ from .._blas import one_blas_thread
 from .._candidates import Candidate, Candidates
 from .._checks import as_dtype, as_key, as_size, require_host, shape_series
 from .._frames import Schema
+from .._indexing import places_in_groups
 from .._progress import progress
 from ..core import AbstractSystem, Dataset, as_batch, as_scaling, warn_if_transposed
 from ..families import ESN, Identity, Model
@@ -126,8 +127,7 @@ class _Examples(NamedTuple):
         if len(chosen) > leading:
             chosen = _stratified(codes, key)[: max(_SAMPLE, leading)]
         lengths = data.lengths[chosen]
-        shifts = np.repeat(data.starts[chosen] - np.cumsum(lengths) + lengths, lengths)
-        sample = data.rows(shifts + np.arange(len(shifts)))
+        sample = data.rows(np.repeat(data.starts[chosen], lengths) + places_in_groups(lengths))
         own = known._replace(codes=codes[chosen[:leading]])
         return _Examples(data, known, schema, chosen, sample, own)
 
@@ -177,7 +177,7 @@ def _stratified(codes: np.ndarray, key: PRNGKeyArray) -> Int[np.ndarray, " label
     order = rng.permutation(np.flatnonzero(codes >= 0))
     order = order[np.argsort(codes[order], kind="stable")]
     counts = np.bincount(codes[order])
-    ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    ranks = places_in_groups(counts)
     shares = np.where(ranks < 2, 0, (ranks + 0.5) / np.repeat(counts, counts))
     return order[np.argsort(shares, kind="stable")]
 

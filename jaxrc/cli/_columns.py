@@ -183,3 +183,8 @@ def _holds_dates(table: Table, column: Column) -> bool:
     if isinstance(column, np.ndarray) or _numeral(table.dialect).fullmatch(max(column)):
         return False
     return parse_dates(table.path, column) is not None
+
+
+def as_header(names: Iterable[str]) -> tuple[str, ...]:
+    """Names for a written file, in which one that is a number would be read as data."""
+    return tuple(f"column {name}" if name.isdigit() else name for name in names)

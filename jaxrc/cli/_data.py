@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from .._checks import check_values, warn_of_partial_rows
 from .._frames import Spacing
+from .._indexing import forward_filled
 from .._text import count
 from ..core import AbstractSystem, loop_order, schema_of, system_dtype
 from ._columns import check_footer, find, is_empty, matches, name_of, numbers, usable
@@ -182,7 +183,7 @@ def gather(
     warn_of_partial_rows(wanted, [names[place] for place in targets], few=True)
     whole = inputs == targets == list(range(len(table.columns)))
     return Data(
-        held(values[:, : len(inputs)]),
+        forward_filled(values[:, : len(inputs)]),
         wanted if targets else None,
         tuple(names[place] for place in inputs),
         tuple(names[place] for place in targets),
@@ -235,10 +236,3 @@ def _kept_rows(
             "or name other columns with --inputs and --targets."
         )
     return ~absent.any(axis=1)
-
-
-def held(series: Series) -> Series:
-    """Each gap filled with the value before it, or at the start with the first one."""
-    known = ~np.isnan(series)
-    rows = np.where(known, np.arange(len(series))[:, None], known.argmax(axis=0))
-    return np.take_along_axis(series, np.maximum.accumulate(rows), axis=0)

@@ -11,7 +11,7 @@ from .._text import count
 from ..auto import Forecaster, forecaster
 from ..storage import save
 from . import _figures
-from ._columns import find, name_of, usable
+from ._columns import as_header, find, name_of, usable
 from ._data import by_names, in_order, open_table, require_columns
 from ._outputs import write_series
 from ._panel import Panel, name_column, read_panel, with_future
@@ -102,8 +102,7 @@ def continue_series(model: Forecaster, options: Namespace, report: Report) -> No
         panel, known = with_future(panel, table, options, wanted, model.horizon)
     found = _forecasts(model, panel, known, steps, options.level)
 
-    names = [name_of(table, place) for place in targets]
-    names = [f"column {name}" if name.isdigit() else name for name in names]
+    names = as_header(name_of(table, place) for place in targets)
     labels: dict[str, Any] = {}
     if table.series is not None:
         labels["series"] = name_of(table, table.series), np.repeat(list(panel), steps).tolist()

@@ -26,6 +26,7 @@ from ..families import ESN, check_fitted
 from ..metrics import nrmse
 from ..storage import load
 from ..training import Classifier
+from ._columns import as_header
 from ._data import Data, Series
 from ._report import Report
 
@@ -59,8 +60,7 @@ def as_system(saved: Any, path: str) -> AbstractSystem:
 
 def output_names(model: AbstractSystem, data: Data) -> tuple[str, ...]:
     usual = tuple(f"output {place + 1}" for place in range(model.output_size))
-    names = getattr(model, "output_names", None) or data.target_names or usual
-    return tuple(f"column {name}" if name.isdigit() else name for name in names)
+    return as_header(getattr(model, "output_names", None) or data.target_names or usual)
 
 
 def neurons(model: AbstractSystem) -> int | None:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._frames import Spacing
+from .._indexing import forward_filled
 from .._text import count
 from .._times import fault_in
 from ._columns import find, matches, name_of
-from ._data import Series, held, open_known, read_columns
+from ._data import Series, open_known, read_columns
 from ._table import Table
 from ._time import as_dated, check_times, rows_after
 
@@ -62,13 +63,13 @@ def read_panel(
     times = table.time.values if table.time and len(table.time.values) == len(values) else None
     panel = {}
     for name, rows in _rows_by_name(table, len(values)).items():
-        own = held(values[rows]) if gaps == "hold" else values[rows]
+        own = forward_filled(values[rows]) if gaps == "hold" else values[rows]
         parts = own[:, : len(targets)], own[:, len(targets) :]
         history = History(*parts, None if times is None else times[rows])
         history = history.rows(~np.isnan(own).any(1) if gaps == "drop" else slice(None))
         if (empty := np.isnan(history.values).all(0)).any():
             lacked = name_of(table, targets[empty.argmax()])
-            raise ValueError(f"{_title(table, name)} has no value of {lacked!r}.")
+            raise ValueError(f"{_title(table.path, name)} has no value of {lacked!r}.")
         if history.times is not None:
             _check_times(table, name, history.times)
         panel[name] = history
@@ -100,15 +101,15 @@ def _rows_by_name(table: Table, rows: int) -> dict[str, Any]:
     return found
 
 
-def _title(table: Table, name: str) -> str:
-    return f"The series {name!r} of `{table.path}`" if name else f"`{table.path}`"
+def _title(path: str, name: str) -> str:
+    return f"The series {name!r} of `{path}`" if name else f"`{path}`"
 
 
 def _check_times(table: Table, name: str, times: np.ndarray) -> None:
     if fault := "are missing" if np.isnan(times).all() else fault_in(times, even=False):
         raise ValueError(
-            f"{_title(table, name)} has times that {fault}. Give each row its own, oldest first. "
-            "If they are misread, pass --time, --date-format or --footer"
+            f"{_title(table.path, name)} has times that {fault}. Give each row its own, oldest "
+            "first. If they are misread, pass --time, --date-format or --footer"
             + ("." if name else "; if it holds several series, name their column with --series.")
         )
     # Absent dates are found and filled in, but absent numbers are not.
@@ -126,18 +127,20 @@ def with_future(
     plans = None if options.known is None else _read_plans(table, options, names)
     histories, covariates = {}, []
     for name, history in panel.items():
-        plan, title = history.rows(slice(history.observed, None)), _title(table, name)
+        plan = history.rows(slice(history.observed, None))
         if plans is None:
             history = history.rows(slice(history.observed))
         elif (plan := plans.get(name, plans.get(""))) is None:
             raise ValueError(f"`{options.known}` has no rows of the series {name!r}.")
+        path = options.known or table.path
         if len(plan.known) < horizon:
+            title = _title(path, name if plans is None or name in plans else "")
+            advice = "pass --known FILE, or end each series with as many rows without targets"
             raise ValueError(
                 f"The model needs {list(names)} for its {count(horizon, 'step')}. {title} has "
-                f"{count(len(plan.known), 'row')} of their future: pass --known FILE with enough, "
-                "or end each series with as many rows whose targets are empty."
+                f"{count(len(plan.known), 'row')} of their future: "
+                f"{advice if plans is None else 'give it a row for each step'}."
             )
-        path = options.known or table.path
         future = plan.known[rows_after(path, plan.times, history.times, horizon)][:horizon]
         histories[name] = history
         covariates.append(np.vstack([history.known, future]))

@@ -17,6 +17,7 @@ from .._checks import (
     warn_of_partial_rows,
 )
 from .._frames import Schema, Spacing, conform, times_of
+from .._indexing import places_in_groups
 from .._padding import namespace, pad_rows
 
 _VALIDATION = "a fraction in (0, 1) or an (inputs, targets) pair"
@@ -237,10 +238,7 @@ def as_unlabelled(
 
 def positions_in(lengths: Int[np.ndarray, " series"]) -> Int[np.ndarray, " rows"] | None:
     """The `position` of a data set whose series have these lengths."""
-    if len(lengths) == 1:
-        return None
-    rows = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    return rows.astype(np.int32)
+    return None if len(lengths) == 1 else places_in_groups(lengths).astype(np.int32)
 
 
 def _lengths(name: str, batch: Any, channels: int | None) -> Int[np.ndarray, " series"]:

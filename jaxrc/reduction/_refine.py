@@ -155,10 +155,10 @@ def _by_levenberg_marquardt(
                     "it may fail on a series that begins otherwise. Raise `washout` if the "
                     "system's memory is that long."
                 )
-    if best is network or np.sqrt(_errors(objective, best).held_out).sum() > before:
+    if best is network or np.sqrt((errors := _errors(objective, best)).held_out).sum() > before:
         return None
     if best.leak is None:
-        best = well_scaled(best, *objective.visited(_errors(objective, best)))
+        best = well_scaled(best, *objective.visited(errors))
     network, dtype = best.rescaled(objective.shift, objective.scale), system_dtype(model)
     network = at_rest(network, data.rest) if resting else network
     return model._around(network.as_esn(dtype), network.as_readout(model.readout.penalty, dtype))

@@ -2,13 +2,12 @@
 
 import numpy as np
 
+from .._indexing import golden_sequence
 from ..core import Dataset
 from ._network import SmallNetwork
 from ._objective import Objective, Role, free_run
 
 _MOST_ROWS, _RUNS, _REST_STEPS = 8192, 8, 100
-# Multiples of it are spread evenly modulo 1, and so meet any cycle in different phases.
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def settling_rows(data: Dataset) -> int:
@@ -52,5 +51,5 @@ def with_restarts(objective: Objective, data: Dataset, rest: np.ndarray) -> Obje
 
 def _firsts(data: Dataset, skipped: int, span: int) -> np.ndarray:
     """Rows among the first `span` of the longest series."""
-    shares = np.arange(skipped, skipped + _RUNS) * _GOLDEN % 1
+    shares = golden_sequence(skipped, _RUNS)
     return data.starts[data.lengths.argmax()] + (span * shares).astype(int)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from .._checks import as_size
 from .._copying import Module
+from .._indexing import golden_sequence, places_in_groups
 from .._padding import namespace, to_device
 from .._programs import is_direct
 from .._progress import progress
@@ -32,7 +33,6 @@ _BATCH_NUMBERS = 2**22
 _SAMPLES, _WARM_UP = 32, 48
 # A plateau repeats a value. A level lies just above it, so that rounding does not decide the share.
 _MARGIN = 2e-6
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Pooling(Module):
@@ -124,10 +124,10 @@ def fit_pooling(
     plain, moments, stretches = (np.zeros(model.input_size), np.ones(model.input_size)), [], []
     for number, view in enumerate(_views(pooling, model, data, 0)):
         moments.append(standard_moments(view.rows, bound) if rescales else plain)
-        shares = (np.arange(_SAMPLES) + 1 + _SAMPLES * number) * _GOLDEN % 1
+        shares = golden_sequence(1 + _SAMPLES * number, _SAMPLES)
         last, starts = (shares * len(view.rows)).astype(int), view.lengths.cumsum() - view.lengths
         lengths = np.minimum(last + 1 - starts[starts.searchsorted(last, "right") - 1], _WARM_UP)
-        taken = np.repeat(last + 1 - lengths, lengths) + _positions(lengths)
+        taken = np.repeat(last + 1 - lengths, lengths) + places_in_groups(lengths)
         stretches.append(_View(view.rows[taken], lengths, lengths - 1))
     xp = namespace(moments)
     shift, scale = (xp.concatenate(own) for own in zip(*moments, strict=True))
@@ -159,16 +159,12 @@ def pool(
             bar.update(end - first)
 
 
-def _positions(lengths: Int[np.ndarray, " sequences"]) -> Int[np.ndarray, " rows"]:
-    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-
-
 def _views(pooling: Pooling, model: Model, data: Dataset, washout: int) -> Iterator[_View]:
     scaled, starts, whole = model.scaling.apply(data.inputs), data.starts, data.lengths
     xp = namespace(scaled)
     for rate in pooling.rates:
         lengths = -(-whole // rate)
-        steps = _positions(lengths)
+        steps = places_in_groups(lengths)
         firsts = np.repeat(starts, lengths) + rate * steps
         counts = np.diff(firsts, append=len(scaled))
         if xp is np:

@@ -5,10 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 
+from jaxrc._indexing import forward_filled
 from jaxrc.auto._forecasting import Direct, _direct
 from jaxrc.auto._forecasting._panel import Columns, read_panel
 from jaxrc.auto._forecasting._ridge import fit_path
-from jaxrc.auto._forecasting._transforms import Transforms, fill, from_logs, to_logs
+from jaxrc.auto._forecasting._transforms import Transforms, from_logs, to_logs
 
 RNG = np.random.default_rng(0)
 SERIES, KNOWN = RNG.normal(size=(120, 2)).cumsum(0), RNG.normal(size=(120, 2))
@@ -22,8 +23,8 @@ def prepared(series, known, horizon):
 
 def test_gaps_are_filled_from_the_past_alone():
     rows = np.array([np.nan, 1, np.nan, 3, np.nan, np.nan, np.nan, 7])[:, None]
-    assert fill(rows)[:, 0].tolist() == [1, 1, 1, 3, 3, 3, 3, 7]
-    assert fill(rows, 3)[:, 0].tolist() == [1, 1, 1, 3, 1, 1, 3, 7]
+    assert forward_filled(rows)[:, 0].tolist() == [1, 1, 1, 3, 3, 3, 3, 7]
+    assert forward_filled(rows, 3)[:, 0].tolist() == [1, 1, 1, 3, 1, 1, 3, 7]
 
 
 def test_logarithms_go_on_below_their_floor_and_come_back():

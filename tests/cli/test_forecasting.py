@@ -83,6 +83,9 @@ def test_the_future_of_a_covariate_comes_from_a_file_or_from_the_last_rows(run):
     frame.assign(y=frame["y"][:97]).to_csv("open.csv", index=False)
     run("fit open.csv --time year --inputs price --targets y --horizon 3 --output m")
     assert "needs ['price']" in run("forecast m past.csv --time year", 1).err
+    frame[["price", "year"]][97:99].to_csv("short.csv", index=False)
+    short = run("forecast m past.csv --known short.csv --time year", 1)
+    assert "`short.csv` has 2 rows of their future" in short.err
     for files in ("past.csv --known plan.csv", "open.csv"):
         found = printed(run(f"forecast m {files} --time year"))
         assert found["year"].tolist() == [1997, 1998, 1999]

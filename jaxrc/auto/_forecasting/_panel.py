@@ -8,8 +8,9 @@ from jaxtyping import Float, Int
 
 from ..._checks import check_values, shape_series
 from ..._frames import Names, conform, names_of, times_of
+from ..._indexing import places_in_groups
 from ..._times import show_time
-from ...core import as_batch, is_listed, positions_in
+from ...core import as_batch, is_listed
 from ._calendar import Calendar
 
 
@@ -116,7 +117,7 @@ def read_panel(
         parts.append((values, beside))
         sources.append(source)
     sizes = np.array([len(values) for values, _ in parts])
-    position = np.arange(sizes[0]) if len(sizes) == 1 else positions_in(sizes)
+    position = places_in_groups(sizes)
     values, beside = map(np.concatenate, zip(*parts, strict=True))
     return Panel(values, beside, sizes - horizon, horizon, np.asarray(position), sources)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from ..._indexing import forward_filled
 from ._panel import Panel
 
 Rows = Float[np.ndarray, "rows channels"]
@@ -24,19 +25,6 @@ def from_logs(logs: np.ndarray, floor: np.ndarray | None) -> np.ndarray:
     if floor is None:
         return logs
     return floor * (np.exp(np.clip(logs, 0, 700)) + np.minimum(logs, 0))
-
-
-def fill(rows: Rows, lag: int = 1) -> Rows:
-    """Each NaN as the last value a multiple of `lag` before, or else the last, or the first."""
-    for back in dict.fromkeys((min(lag, len(rows)), 1)):
-        if not np.isnan(rows).any():
-            return rows
-        cycles = np.pad(rows, ((0, -len(rows) % back), (0, 0))).reshape(-1, back, rows.shape[1])
-        last = np.where(np.isnan(cycles), 0, np.arange(len(cycles))[:, None, None])
-        cycles = np.take_along_axis(cycles, np.maximum.accumulate(last), 0)
-        rows = cycles.reshape(-1, rows.shape[1])[: len(rows)]
-    first = np.take_along_axis(rows, np.isnan(rows).argmin(0)[None], 0)
-    return np.where(np.isnan(rows), first, rows)
 
 
 class Transformed(NamedTuple):
@@ -72,7 +60,7 @@ class Transforms:
             own = self.known[start:end]
             # Before a covariate is first given, it has its mean.
             own[0] = np.nan_to_num(own[0])
-            own[:] = fill(own)
+            own[:] = forward_filled(own)
 
     def __call__(self, floor: np.ndarray | None = None, lag: int = 1) -> Transformed:
         """In logarithms, given a `floor`, and with gaps filled from `lag` rows before."""
@@ -89,7 +77,7 @@ class Transforms:
 
 
 def _summarise(rows: Rows, period: int, lag: int) -> Transformed:
-    present, values = ~np.isnan(rows), fill(rows, lag)
+    present, values = ~np.isnan(rows), forward_filled(rows, lag)
     seen, window = present.cumsum(0), max(_SCALE_ROWS, _SCALE_PERIODS * period)
     age = np.maximum.accumulate(present).cumsum(0) - 1
 

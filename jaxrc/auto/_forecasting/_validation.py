@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Int
 
+from ..._indexing import golden_sequence
 from ._direct import Direct, Forecasts, Origins
 from ._loop import Loop
 from ._model import LEVELS
@@ -146,5 +147,5 @@ def thinned(origins: Origins, most: int) -> Origins:
     """At most so many, spread evenly, but not at a fixed stride that a season could match."""
     if len(origins) <= most:
         return origins
-    places = np.arange(most) + np.arange(most) * 0.618034 % 1
+    places = np.arange(most) + golden_sequence(0, most)
     return np.unique(origins[(places * len(origins) / most).astype(int)])
