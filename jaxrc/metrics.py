@@ -15,6 +15,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
+from ._calendar import Calendar
 from ._checks import (
     as_scalar,
     as_size,
@@ -67,9 +68,9 @@ def mase(
 ) -> Float[Array, ""]:
     """Mean absolute error, over that of the seasonal naive forecast within `history`.
 
-    The divisor is each channel's mean absolute change over `period` rows, leaving out NaN. Where
-    that is zero, any error is infinite. From Hyndman and Koehler, *Another look at measures of
-    forecast accuracy*.
+    The divisor is each channel's mean absolute change over `period` steps, leaving out NaN and
+    absent dates. Where that is zero, any error is infinite. From Hyndman and Koehler, *Another look
+    at measures of forecast accuracy*.
 
     Examples:
         >>> float(mase([5.0, 5.0], [6.0, 7.0], history=[1.0, 3.0, 5.0]))
@@ -78,6 +79,9 @@ def mase(
     predicted, wanted = _as_pair(predictions, targets)
     past = shape_series("history", _matched(history, predictions), wanted.shape[1])
     check_values("history", past, wanted.dtype, missing=True)
+    if calendar := Calendar.of("history", history, None):
+        given, past = past, np.full((calendar.slots[-1] + 1, past.shape[1]), np.nan)
+        past[calendar.slots] = given
     if len(past) <= (period := as_size("period", period)):
         raise ValueError(f"`history` has {len(past)} rows, expected more than `period`, {period}.")
     past = past.astype(wanted.dtype if is_traced(past) else np.float64)

@@ -42,7 +42,7 @@ from ._models import (
 from ._outputs import check_series_output, write_series
 from ._report import Report
 from ._table import Table
-from ._time import as_dated, check_times, rows_after, times_after
+from ._time import as_dated, check_times, on_local_clocks, rows_after, times_after
 
 
 def run_predict(saved: Any, options: Namespace, report: Report) -> None:
@@ -136,7 +136,10 @@ def _dates_after(table: Table, data: Data, predicted: np.ndarray) -> tuple[str, 
     if data.times is None or not rises(data.times):
         raise ValueError(f"--dates needs rising times in `{table.path}`; see --time.")
     if data.times.dtype.kind == "M":
-        later = following_dates(as_dated(data.inputs, data.times), len(predicted))
+        utc, table = table.time, on_local_clocks(table)
+        assert utc is not None and table.time is not None
+        times = table.time.values[np.isin(utc.values, data.times)]
+        later = following_dates(as_dated(np.zeros(len(times)), times), len(predicted))
         predicted = as_dated(predicted, later.to_numpy())
     return times_after(table, [data.times], [predicted])
 

@@ -17,14 +17,14 @@ from ._outputs import write_series
 from ._panel import Panel, name_column, read_panel, with_future
 from ._report import Report
 from ._table import Table
-from ._time import describe_time, times_after
+from ._time import describe_time, on_local_clocks, times_after
 
 _PLOTTED_LEVEL = 0.9
 
 
 def fit_forecaster(table: Table, options: Namespace, report: Report) -> None:
     """Choose by backtests, and fit the winner on every row."""
-    table = name_column(table, options.series)
+    table = on_local_clocks(name_column(table, options.series))
     inputs = find(table, options.inputs or (), "--inputs")
     targets = find(table, options.targets or (), "--targets") or inputs or usable(table)
     known = [place for place in inputs if place not in targets]
@@ -80,7 +80,7 @@ def continue_series(model: Forecaster, options: Namespace, report: Report) -> No
     if options.known is not None and not model.known_channels:
         raise ValueError(f"`{options.model}` predicts all its inputs, so leave out --known.")
     source = "--series" if options.series else "the model"
-    table = open_table(options.file, options)
+    table = on_local_clocks(open_table(options.file, options))
     table = name_column(table, options.series or model.series_name, source)
     if table.time is None and options.dates is not False and (options.dates or model._step):
         warnings.warn(

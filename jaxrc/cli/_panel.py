@@ -16,7 +16,7 @@ from .._times import fault_in
 from ._columns import find, matches, name_of
 from ._data import Series, open_known, read_columns
 from ._table import Table
-from ._time import as_dated, check_times, rows_after
+from ._time import as_dated, check_times, on_local_clocks, rows_after
 
 
 class History(NamedTuple):
@@ -119,7 +119,7 @@ def _check_times(table: Table, name: str, times: np.ndarray) -> None:
 
 def with_future(
     panel: Panel, table: Table, options: Namespace, names: Any, horizon: int
-) -> tuple[Panel, list[Series]]:
+) -> tuple[Panel, list[Any]]:
     """The histories, and their covariates over their own rows and then the horizon.
 
     The future is in the file of --known, or else in a history's last rows, which have no targets.
@@ -141,15 +141,24 @@ def with_future(
                 f"{count(len(plan.known), 'row')} of their future: "
                 f"{advice if plans is None else 'give it a row for each step'}."
             )
-        future = plan.known[rows_after(path, plan.times, history.times, horizon)][:horizon]
         histories[name] = history
-        covariates.append(np.vstack([history.known, future]))
+        covariates.append(_joined(path, history, plan, horizon))
     return histories, covariates
+
+
+def _joined(path: str, history: History, plan: History, horizon: int) -> Any:
+    """Dated covariates stay dated, since the forecaster knows which days are closed."""
+    past, times = history.times, plan.times
+    if past is None or times is None or {past.dtype.kind, times.dtype.kind} != {"M"}:
+        future = plan.known[rows_after(path, times, past, horizon)][:horizon]
+        return np.vstack([history.known, future])
+    later = times > past[-1]
+    return as_dated(np.vstack([history.known, plan.known[later]]), np.append(past, times[later]))
 
 
 def _read_plans(history: Table, options: Namespace, names: Any) -> Panel:
     """A file without the column that names each series holds one future for all."""
-    table = open_known(options.known, options, history)
+    table = on_local_clocks(open_known(options.known, options, history), history)
     if history.series is not None and matches(table, own := name_of(history, history.series)):
         table = name_column(table, own)
     if table.header is None:

@@ -51,6 +51,8 @@ class Time(NamedTuple):
     """A date or a number for each row."""
     form: str | None = None
     """The --date-format, if the dates have it."""
+    local: bool = False
+    """Whether dates that name a zone are held as its clocks showed them, and not in UTC."""
 
 
 class Table(NamedTuple):

@@ -15,6 +15,7 @@ from ._dates import parse_dates
 from ._table import Table, Time
 
 _REREAD = "If they are misread, pass --time COLUMN or --date-format, such as '%m/%d/%Y'."
+_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(?:Z|([+-])(\d\d):?(\d\d)?)$")
 
 
 def with_time(table: Table, options: Namespace, history: Table | None = None) -> Table:
@@ -70,6 +71,27 @@ def _dated(table: Table, places: list[int], form: str | None, history: Table | N
 
 def _title(table: Table, places: list[int]) -> str:
     return " ".join(repr(name_of(table, place)) for place in places)
+
+
+def on_local_clocks(table: Table, history: Table | None = None) -> Table:
+    """With dates as they are written, if each is at the same time of day in its own zone.
+
+    In UTC such days and months would begin on another date, and move as the clocks change. A second
+    file follows its `history`.
+    """
+    time = table.time
+    if time is None or time.values.dtype.kind != "M":
+        return table
+    found = [_OFFSET.search(cell) for cell in _cells(table, time.places)]
+    minutes = [_minutes(*offset.groups("0")) if offset else 0 for offset in found]
+    local = time.values + np.array(minutes, "m8[m]")
+    of_day = np.unique((local - local.astype("M8[D]"))[~np.isnan(local)])
+    wanted = history.time.local if history and history.time else any(minutes) and len(of_day) == 1
+    return table._replace(time=time._replace(values=local, local=True)) if wanted else table
+
+
+def _minutes(sign: str, hours: str, minutes: str) -> int:
+    return (-1 if sign == "-" else 1) * (60 * int(hours) + int(minutes))
 
 
 def check_times(table: Table, spacing: Spacing) -> None:
@@ -136,9 +158,9 @@ def times_after(table: Table, pasts: list[Any], forecasts: list[Any]) -> tuple[s
         return name, [int(x) if x.is_integer() else float(f"{x:.15g}") for x in later.tolist()]
     index = forecasts[0].index.append([own.index for own in forecasts[1:]])
     if form := table.time.form:
-        return name, index.tz_localize("UTC").strftime(form).tolist()
+        return name, index.tz_localize(None if table.time.local else "UTC").strftime(form).tolist()
     last, dates = _cells(table, table.time.places)[-1], index.to_numpy()
     units = ["M"] * bool(re.fullmatch(r"\d{4}-\d\d", last)) + ["D"] * (":" not in last) + ["s"]
     unit: Any = next((u for u in units if (dates.astype(f"M8[{u}]") == dates).all()), "us")
-    zone = "UTC" if re.search(r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$", last) else "naive"
+    zone = "UTC" if _OFFSET.search(last) and not table.time.local else "naive"
     return name, np.datetime_as_string(dates, unit, zone).tolist()

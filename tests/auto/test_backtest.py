@@ -33,6 +33,7 @@ def member(kind):
     return dataclasses.replace(model, weights=0.02 * RNG.normal(size=shape))
 
 
+@pytest.mark.filterwarnings("ignore:The level of")  # These members were not fitted.
 @pytest.mark.parametrize("kind", [*Direct.BASES, "shared", "joint", "loop"])
 def test_an_origin_is_the_prediction_from_the_rows_before_it(kind):
     model = forecaster(WAVES[:50], 4, period=5, known=KNOWN[:50], budget=0).model

@@ -62,6 +62,7 @@ def test_noise_and_random_walks_are_forecast_as_by_their_naive_forecast(walk, dr
     assert ours < 1.05 * naive
 
 
+@pytest.mark.filterwarnings("ignore:A history has fewer than 3 values")
 @pytest.mark.parametrize("rows", [2, 3, 5, 12])
 def test_a_horizon_far_beyond_a_few_rows_stays_in_sight(rows):
     series = np.exp(3 * noise(rows))
@@ -218,3 +219,22 @@ def test_bad_calls_of_the_model_are_named():
     for message, call in calls.items():
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+@pytest.mark.parametrize("step", [-5, 5])
+def test_a_shift_that_the_forecast_ignores_is_warned_of(step):
+    noise = 100 + np.random.default_rng(0).normal(size=400)
+    model, shifted = forecaster(noise, 3, budget=0).model, noise + step * (np.arange(400) >= 390)
+    model.predict([noise[:end] for end in range(30, 400)])
+    with pytest.warns(UserWarning, match=r"level of `history\[1\]` seems to have shifted"):
+        model.predict([noise, shifted])
+    np.testing.assert_allclose(model.predict(shifted[390:]), 100 + step, atol=1)
+    with pytest.warns(UserWarning, match="fewer than 3 values"):
+        model.interval(noise[:1])
+
+
+def test_covariates_in_another_unit_for_each_series_are_warned_of():
+    prices = np.random.default_rng(0).uniform(0.8, 1.2, (2, 40))
+    forecaster(list(3 - 2 * prices), 2, known=list(prices), budget=0)
+    with pytest.warns(UserWarning, match="divide it by its mean in each series"):
+        forecaster(list(3 - 2 * prices), 2, known=[prices[0], 100 * prices[1]], budget=0)

@@ -140,3 +140,20 @@ def test_the_airline_file_as_it_is_beats_the_seasonal_naive_forecast(run):
         for f in (found["Passengers"], np.tile(values[108:120], 2))
     )
     assert ours < naive
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/St_Johns"])
+@pytest.mark.parametrize("step", ["MS", "B", "D"])
+def test_days_with_offsets_are_continued_on_their_own_clocks(run, step, zone):
+    dates = pd.date_range(end="2024-11-05", periods=100, freq=step, tz=zone)
+    frame = pd.DataFrame({"day": dates, "a": 5 - 2 * U[:, 0], "b": U[:, 0]})
+    frame[:90].to_csv("past.csv", index=False)
+    frame[["day", "b"]][90:].to_csv("plan.csv", index=False)
+    run("fit past.csv --inputs b --targets a --horizon 10 --output m")
+    expected = dates[90:].strftime("%Y-%m-%dT%H:%M:%S").tolist()
+    found = printed(run("forecast m past.csv --known plan.csv"))
+    assert found["day"].tolist() == expected
+    np.testing.assert_allclose(found["a"], frame["a"][90:], atol=0.1)
+    assert (
+        printed(run("forecast ahead past.csv --known plan.csv --dates"))["day"].tolist() == expected
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._checks import as_size, check_values, shape_series
+from ..._checks import as_size, check_values, shape_series, warn
 from ..._frames import Spacing, conform, times_of
 from ..._memory import require_memory
 from ..._padding import namespace, to_device
@@ -95,12 +95,19 @@ def _of_forecaster(
             f"`horizon` is {horizon}, but the forecaster was fitted for {model.horizon} steps."
         )
     data = model._read("series", series, known, False)
-    rows = []
+    rows, shifted = [], []
     for first, source in zip(data.panel.starts, data.panel.sources, strict=True):
         own = origins(source.label, len(source.slots), model.channels)
         rows.append(first + source.slots[own - 1] + 1)
         if np.isnan(data.panel.values[first : rows[-1][0]]).all(0).any():
             raise ValueError(f"A channel of `{source.label}` holds only NaN before `start`.")
+        if (source.slots[own - 1 + horizon] - source.slots[own - 1] > horizon).any():
+            shifted.append(source.label)
+    if shifted:
+        warn(
+            f"`{shifted[0]}` lacks dates after `start`. They are forecast too, so the forecasts do "
+            "not line up with its rows. To score them, give it a row of NaN for each, by `asfreq`."
+        )
     found = model._forecasts(data, np.concatenate(rows))[:, :horizon]
     return np.split(found, np.cumsum([len(own) for own in rows])[:-1])
 
@@ -114,12 +121,12 @@ def _of_system(
             raise ValueError("`model` has no input for `known`; leave it out.")
         inputs = schema_of(model).inputs
         names = inputs and tuple(inputs[i] for i in order or range(len(inputs)))
-        dates = times_of(series), times_of(known)
+        dated = all(times_of(own) is not None for own in (series, known))
+        found = find_dates(name, known, series) if dated else None
         series = conform(label, series, names and names[:outputs], Spacing.EVEN)
         series = shape_series(label, series, outputs)
         known = shape_series(name, conform(name, known, names and names[outputs:]), channels)
-        if dates[0] is not None and dates[1] is not None:
-            known = known[(rows := find_dates(name, dates[1], dates[0]))[rows >= 0]]
+        known = known if found is None else known[found[found >= 0]]
         if len(known) < len(series):
             raise ValueError(
                 f"`{name}` has {len(known)} of the {len(series)} rows of `{label}`, expected all."

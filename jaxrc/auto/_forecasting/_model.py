@@ -19,7 +19,9 @@ from ._transforms import Transforms
 
 LEVELS = 1 - np.geomspace(1, 1e-3, 64)
 """Those of a forecaster's `quantiles`."""
-_LONGEST_GAP = 10
+_LONGEST_GAP, _FEWEST_VALUES = 10, 3
+# By luck, so many of these rows lie on one side of a 90% interval once in 80,000 histories.
+_WATCHED_ROWS, _MOST_OUTSIDE = 7, 5
 
 
 class Forecaster(Module):
@@ -44,7 +46,7 @@ class Forecaster(Module):
     known_names: tuple[str, ...] | None = eqx.field(static=True)
     series_name: str | None = eqx.field(static=True, default=None, kw_only=True)
     _step: str | None = eqx.field(static=True)
-    """That of the training dates, as pandas writes it."""
+    """That of the training dates, as `Calendar.name` gives it."""
     _members: tuple[Direct | Loop, ...]
     """The forecast is the mean of theirs."""
     _known_moments: Float[np.ndarray, "2 known"]
@@ -109,6 +111,11 @@ class Forecaster(Module):
         if as_real("level", level).ndim or not 0 < level < 1:
             raise ValueError(f"`level` must be one number in (0, 1), such as 0.9, but is {level}.")
         data = self._read("history", history, known, True)
+        if (data().seen[data.panel.ends - 1] < _FEWEST_VALUES).any():
+            warn(
+                f"A history has fewer than {_FEWEST_VALUES} values, which do not tell how much it "
+                "varies, so its interval may be far too narrow."
+            )
         bounds = self._bounds(data, data.panel.ends, float(level))
         return self._like(history, data.panel, bounds[0]), self._like(
             history, data.panel, bounds[1]
@@ -130,11 +137,34 @@ class Forecaster(Module):
             )
         columns = Columns(self.channels, self.names), Columns(self.known_channels, self.known_names)
         panel = read_panel(name, series, known, self.horizon, columns, self._step, future)
-        if step := self._step:
-            any(s.calendar.warn_unless(s.label, step) for s in panel.sources if s.calendar)
+        data = Transforms(panel, self.period, *self._known_moments)
         if future:
             _warn_of_gaps(panel)
-        return Transforms(panel, self.period, *self._known_moments)
+            self._warn_of_shift(data)
+        return data
+
+    def _warn_of_shift(self, data: Transforms) -> None:
+        """A tracking signal: the last rows lie on one side of their one-step intervals."""
+        panel = data.panel
+        watched = np.flatnonzero(panel.lengths >= 3 * _WATCHED_ROWS)
+        if not len(watched) or any(isinstance(member, Loop) for member in self._members):
+            return
+        origins = (panel.ends[watched, None] + np.arange(-_WATCHED_ROWS, 0)).ravel()
+        lower, upper = (bound[:, 0] for bound in self._bounds(data, origins, 0.9))
+        truth, shape = panel.values[origins], (len(watched), _WATCHED_ROWS, -1)
+        outside = np.maximum(*(a.reshape(shape).sum(1) for a in (truth < lower, truth > upper)))
+        lags = {1, min(self.period, panel.lengths[watched].min() - _WATCHED_ROWS)}
+        guesses = (lower + upper) / 2, *(data().values[origins - lag] for lag in lags)
+        own, *naive = (np.nansum(np.abs(truth - a).reshape(shape), 1) for a in guesses)
+        rounding = 1e-6 * np.nansum(np.abs(truth).reshape(shape), 1)
+        lost = (outside >= _MOST_OUTSIDE) & (own > 2 * np.min(naive, 0) + rounding)
+        if lost.any():
+            label = panel.sources[watched[lost.any(1).argmax()]].label
+            warn(
+                f"The level of `{label}` seems to have shifted: on its last {_WATCHED_ROWS} rows "
+                "the forecaster misses to one side, and a naive forecast does far better. Leave "
+                "out the rows before the shift."
+            )
 
     def _forecasts(self, data: Transforms, origins: Origins) -> Forecasts:
         total: Any = sum(member.forecasts(data, origins) for member in self._members)
@@ -177,7 +207,7 @@ def _warn_of_gaps(panel: Panel) -> None:
         )
     absent: Any = np.isnan(panel.known).any(1)
     if panel.ahead(absent, panel.ends).any():
-        warn("`known` holds NaN in the rows of the forecast; its last values stand in.")
+        warn("`known` lacks a value or a date of the forecast; its last values stand in.")
     if any(absent[start:end].all() for start, end in zip(panel.starts, panel.ends, strict=True)):
         warn(
             "`known` holds nothing for the rows of `history`, so its mean in training stands in. "

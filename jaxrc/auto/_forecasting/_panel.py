@@ -1,17 +1,20 @@
 """Series with gaps and known covariates, on even steps and laid end to end."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from ..._calendar import Calendar
 from ..._checks import check_values, shape_series
 from ..._frames import Names, conform, names_of, times_of
 from ..._indexing import places_in_groups
 from ..._times import show_time
 from ...core import as_batch, is_listed
-from ._calendar import Calendar
+
+# The end of one month must not pass for the start of the next.
+_MOST_LEEWAY = np.timedelta64(6, "h")
 
 
 class Columns(NamedTuple):
@@ -40,9 +43,10 @@ class Source(NamedTuple):
         index = pd.RangeIndex(len(own), len(own) + steps)
         if self.calendar is not None:
             index = self.calendar.following(steps)
-        elif own.dtype.kind in "iu" and len(set(np.diff(own)) or {1}) == 1:
-            step = (int(own[-1]) - int(own[-2]) if len(own) > 1 else 1) or 1
-            index = pd.Index(int(own[-1]) + step * np.arange(1, steps + 1), name=own.name)
+        elif own.dtype.kind in "iuf" and (own.is_monotonic_increasing or own.dtype.kind == "i"):
+            step = np.quantile(np.diff(own), 0.5, method="lower") if len(own) > 1 else 1
+            later = own[-1] + (step or 1) * np.arange(1, steps + 1, dtype=own.to_numpy().dtype)
+            index = pd.Index(later, name=own.name)
         if self.given.ndim == 1:
             return pd.Series(forecast[:, 0], index, name=self.given.name)
         if names and set(own := names_of(self.given) or ()) == set(names):
@@ -69,6 +73,11 @@ class Panel(NamedTuple):
     @property
     def starts(self) -> Int[np.ndarray, " series"]:
         return self.ends - self.lengths
+
+    @property
+    def calendars(self) -> list[Calendar]:
+        """Those of the series that have dates."""
+        return [source.calendar for source in self.sources if source.calendar]
 
     def by_row(self, each: np.ndarray) -> np.ndarray:
         """A value of each series, in each of its rows."""
@@ -102,6 +111,12 @@ def read_panel(
     """One series, a stack or a list. With `future`, `known` must reach over the horizon."""
     (own, others), parts, sources = columns, [], []
     for label, one, known_label, covariates in split_series(name, series, known):
+        if getattr(getattr(one, "index", None), "nlevels", 1) > 1:
+            raise ValueError(
+                f"`{label}` has an index of several levels. If one names each series, pass a list, "
+                f"as in `[own.droplevel(0) for _, own in {label}.groupby(level=0)]`; otherwise "
+                "`reset_index(drop=True)`."
+            )
         rows = _rows(label, one, own)
         if np.isnan(rows).all(0).any():
             channel = np.isnan(rows).all(0).argmax()
@@ -116,6 +131,8 @@ def read_panel(
         own = own._replace(count=rows.shape[1])
         parts.append((values, beside))
         sources.append(source)
+    if step:
+        any(own.calendar.warn_unless(own.label, step) for own in sources if own.calendar)
     sizes = np.array([len(values) for values, _ in parts])
     position = places_in_groups(sizes)
     values, beside = map(np.concatenate, zip(*parts, strict=True))
@@ -156,10 +173,14 @@ def _aligned(
     rows, given, calendar = _rows(label, known, columns), len(source.slots), source.calendar
     aligned = np.full((source.slots[-1] + 1 + horizon, rows.shape[1]), np.nan)
     if calendar is not None and (times := times_of(known)) is not None:
-        dates = calendar.filled(horizon)
-        wanted: Any = times_of(dates.to_series())
-        found = find_dates(label, times, wanted)
-        lacking = found[-horizon:] < 0 if future else (found < 0).all(keepdims=True)
+        dates = calendar.filled(horizon).to_series()
+        wanted: Any = times_of(dates)
+        found = find_dates(label, known, dates)
+        lacking = (found < 0).all(keepdims=True)
+        if future:
+            # A date between two that are given, such as a holiday, is a gap.
+            lacking, ahead = found[-horizon:] < 0, wanted[-horizon:]
+            lacking &= lacking.all() | (ahead < times[0]) | (ahead > times[-1])
         if lacking.any():
             first, what = (-horizon, "the forecast") if future else (0, f"`{source.label}`")
             raise ValueError(
@@ -167,7 +188,9 @@ def _aligned(
                 f"{show_time(wanted[first + lacking.argmax()])}, a date of {what}."
             )
         aligned[found >= 0] = rows[found[found >= 0]]
-    elif future and len(rows) == horizon:
+        return aligned
+    rows = rows[_first_row(known, source.given) :]
+    if future and len(rows) == horizon:
         aligned[-horizon:] = rows
     elif len(rows) >= given + future * horizon:
         after = rows[given : given + horizon]
@@ -182,13 +205,27 @@ def _aligned(
     return aligned
 
 
-def find_dates(label: str, times: np.ndarray, wanted: np.ndarray) -> Int[np.ndarray, " wanted"]:
-    """The row of `times` within a quarter of a step of each wanted date, or -1."""
+def _first_row(known: Any, series: Any) -> int:
+    """Where the series' rows begin in `known`, if both are numbered by pandas; otherwise 0."""
+    if not all(hasattr(own, "iloc") and own.index.dtype.kind in "iu" for own in (known, series)):
+        return 0
+    first = int(np.argmax(known.index == series.index[0]))
+    return first if known.index[first : first + len(series)].equals(series.index) else 0
+
+
+def find_dates(label: str, known: Any, series: Any) -> Int[np.ndarray, " rows"]:
+    """The row of `known` at each date of `series`, or -1. A clock may be a little off."""
+    times, wanted = cast(list[np.ndarray], [times_of(known), times_of(series)])
     if times.dtype.kind != wanted.dtype.kind or not (times[1:] > times[:-1]).all():
         raise ValueError(
             f"The dates of `{label}` must rise, and be of the series' kind; sort them, or pass "
             f"`{label}.to_numpy()` to join the rows by position."
         )
-    leeway = np.diff(wanted).min() / 4
+    if sum(getattr(own.index, "tz", None) is None for own in (known, series)) == 1:
+        raise ValueError(
+            f"Of `{label}` and its series, only one has a time zone; give the other its own, with "
+            "`tz_localize`."
+        )
+    leeway = min(np.diff(wanted).min() / 4, _MOST_LEEWAY)
     rows = np.minimum(np.searchsorted(times, wanted - leeway), len(times) - 1)
     return np.where(np.abs(times[rows] - wanted) <= leeway, rows, -1)

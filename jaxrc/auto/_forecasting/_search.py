@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from ..._calendar import shared_step
 from ..._candidates import Candidate, Candidates
 from ..._checks import as_key, as_size, require_host, warn
 from ..._frames import names_of
@@ -14,13 +15,15 @@ from ...core import standard_moments
 from ...search import Selection
 from ._loop_search import closed_loops, is_promising
 from ._model import Forecaster
-from ._panel import Columns, read_panel, split_series
+from ._panel import Columns, Panel, read_panel, split_series
 from ._ridge_search import RidgeSearch, averaged
 from ._transforms import Transforms
 from ._trials import Backtested, Trials
 
 # An error below this is rounding, and ends the search.
 _EXACT = 1e-6
+# Covariates whose sizes differ this much between series are in different units.
+_OTHER_UNIT = 5
 
 
 def forecaster(
@@ -63,8 +66,12 @@ def forecaster(
     job, count = f"A forecaster of {horizon:,} steps", len(split_series("series", series, known))
     require_memory(horizon * (1e5 + 200 * count), job, "lower `horizon`")
     names = names_of(series), names_of(known)
-    panel = read_panel("series", series, known, horizon, [Columns(None, own) for own in names])
-    calendar = panel.sources[int(panel.lengths.argmax())].calendar
+    given = "series", series, known, horizon, [Columns(None, own) for own in names]
+    panel = read_panel(*given)
+    step = shared_step(panel.calendars)
+    if step and any(calendar.name != step for calendar in panel.calendars):
+        panel = read_panel(*given, step)
+    calendar = max(panel.calendars, key=lambda own: (own.name == step, own.slots[-1]), default=None)
     steps, channels = panel.lengths.max(), panel.values.shape[1]
     if calendar is None and channels > 2 * steps:
         warn(
@@ -73,13 +80,14 @@ def forecaster(
         )
     period = (calendar.period if calendar else 1) if period is None else as_size("period", period)
     moments = _moments(panel.known)
+    _warn_of_units(panel)
     with progress(None, "Choosing", "candidates") as bar:
         trials = Trials(Transforms(panel, period, *moments), bar.update)
         winner = _winner(trials, budget, key)
         members = winner.fit()
 
     rests = (np.nanmin(panel.values, 0) == 0) & ((panel.values == 0).sum(0) > 2)
-    parts = calendar and calendar.name, members, moments, np.where(rests, 0, -np.inf)
+    parts = step, members, moments, np.where(rests, 0, -np.inf)
     spread = trials.spread(winner)
     model = Forecaster(horizon, period, winner.method, *names, *parts, *spread)
     rows = (
@@ -110,3 +118,19 @@ def _moments(rows: np.ndarray) -> Float[np.ndarray, "2 known"]:
     if not given.any(0).all():
         raise ValueError(f"Channel {given.any(0).argmin()} of `known` holds only NaN.")
     return np.array(standard_moments(np.nan_to_num(rows), None, given))
+
+
+def _warn_of_units(panel: Panel) -> None:
+    """The series share their weights, so a covariate's size must mean the same in each."""
+    spans = [panel.known[start:end] for start, end in zip(panel.starts, panel.ends, strict=True)]
+    low, high = (np.array([f.reduce(own) for own in spans]) for f in (np.fmin, np.fmax))
+    for channel, ranges in enumerate((high - low).T):
+        if len(ranges := ranges[ranges > 0]) and ranges.max() > _OTHER_UNIT * np.quantile(
+            ranges, 0.25, method="lower"
+        ):
+            warn(
+                f"Channel {channel} of `known` ranges over {ranges.min():.3g} in one series and "
+                f"{ranges.max():.3g} in another, and all series share its weights. Unless a unit "
+                "of it means the same in each, divide it by its mean in each series."
+            )
+            return
