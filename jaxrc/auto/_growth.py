@@ -15,6 +15,7 @@ from ..refinement import (
     Role,
     SmallNetwork,
     at_rest,
+    free_run,
     gap_from_rest,
     race,
     random_network,
@@ -56,7 +57,16 @@ class Fitted(NamedTuple):
     method: str
     network: SmallNetwork
     starts: list[np.ndarray]
-    error: float
+    errors: np.ndarray | float = math.nan
+    """The NRMSE of each output, or one for all."""
+
+    @property
+    def error(self) -> float:
+        return float(np.mean(self.errors))
+
+    def is_near(self, other: "Fitted", share: float) -> bool:
+        """Whether no output is worse by more than this share. A noisy one must not hide another."""
+        return bool(np.all(self.errors <= (1 + share) * np.asarray(other.errors) + NEGLIGIBLE))
 
     @property
     def size(self) -> tuple[int, int]:
@@ -99,35 +109,50 @@ class Growth:
         """A network as it is."""
         starts = starts or self._objective.starts(network)
         errors = _suited(self._objective, network).errors(network, starts)
-        return Fitted(method, network, starts, errors.score)
+        return Fitted(method, network, starts, errors.scores)
+
+    def _run_through(self, method: str, network: SmallNetwork) -> Fitted:
+        """A linear model as it is. If that helps, each window begins where the record leads it."""
+        data, starts = self._data, self._objective.starts(network)
+        plain = self.start(method, network, starts)
+        if network.radius >= 1:
+            return plain
+        z = free_run(network, network.start[None], data.inputs[None])[0]
+        z = np.where(data.positions[:, None] > 0, np.roll(z, 1, 0), network.start)
+        pairs = zip(self._objective.windows, starts, strict=True)
+        led = [z[list(own.firsts)] if own.firsts else start for own, start in pairs]
+        return min(plain, self.start(method, network, led), key=_error)
 
     def try_orders(self, models: list[tuple[str, SmallNetwork, bool]]) -> None:
         """Refine the best linear model of each order. Those that are flagged may be cut to it."""
-        least = min(self.start(method, network).error for method, network, _ in models)
+        least = min((self._run_through(method, own) for method, own, _ in models), key=_error)
         given = {own.states for _, own, cut in models if not cut and own.states <= self._orders[-1]}
         for n in sorted({*self._orders, *given}):
-            before = self.best.error if self.fitted else math.inf
+            before = self.best if self.fitted else least._replace(errors=math.inf)
             short = [
                 self.start(method, own)
                 for method, own, cut in models
                 if not cut and own.states == n
             ]
+            start = self.start if n <= _SHORT_ORDER else self._run_through
             longer = (
-                self.start(method, leading(own, n))
+                start(method, leading(own, n))
                 for method, own, cut in models
                 if cut and own.states >= n
             )
             # A short ARX model may be unstable as it is, and the best after multiple shooting.
             starts = [*short, *sorted(longer, key=_error)[:1]]
-            # A high order is worth its refinement only if it is about to be the best.
-            promising = [
-                own
-                for own in starts
-                if n <= _SHORT_ORDER or own.error < min(3 * least, 1.5 * before)
-            ]
-            if not self.fitted or self.has_room(0.5):
-                self.refine(promising, 20)
-            if n > 2 and self.best.error > (1 - _GAIN) * before and before < (1 + _GAIN) * least:
+            if n > _SHORT_ORDER:
+                # A high order is worth its refinement only if it is about to be the best.
+                starts = [own for own in starts if own.is_near(least, 2)]
+                starts = [own for own in starts if own.error < 1.5 * before.error]
+            elif self.fitted and before.network.states < n:
+                starts += self._grown(before, n, 0, 1)
+            # The last of a small budget is kept for an order far better than the others.
+            far_better = not before.is_near(least, 1) and any(a.is_near(least, 1) for a in starts)
+            if not self.fitted or self.has_room(1 if far_better else 0.5):
+                self.refine(starts, 20)
+            if n > 2 and before.is_near(self.best, _GAIN) and before.is_near(least, _GAIN):
                 break
 
     def grow(self) -> None:
@@ -146,8 +171,8 @@ class Growth:
             if not any(map(math.isfinite, map(_error, found))):
                 return
             best, current = self.best, min(found, key=_error)
-            earlier = min(other.error for other in self.fitted[: -len(found)])
-            failures = 0 if best.error < (1 - _GAIN) * earlier - NEGLIGIBLE else failures + 1
+            earlier = min(self.fitted[: -len(found)], key=_error)
+            failures = failures + 1 if earlier.is_near(best, _GAIN) else 0
 
     def refine(self, starts: list[Fitted], steps: int) -> list[Fitted]:
         """Race these starts of one size, and keep the winner after up to so many steps."""
@@ -164,9 +189,32 @@ class Growth:
         self._spent += (winner.steps - before) * cost
         found = self.start(winner.label, winner.best, winner.starts)
         if found.network.hidden and not self._is_tame(found.network, found.starts, self._objective):
-            found = found._replace(error=math.inf)
+            found = found._replace(errors=math.inf)
         self.fitted.append(found)
         return [found]
+
+    def linear_on_all_rows(self, whole: Objective, rival: Fitted, share: float) -> Fitted | None:
+        """A linear model of low order that, fitted on all rows, is as good as `rival`.
+
+        A record may show its plant's dynamics only once, as a step test does, and that may be in
+        the held-out rows. The errors are raised by Akaike's final prediction error.
+        """
+        rows = whole.count(Role.FITTED) * len(whole.shift)
+        for own in self.fitted:
+            if own.network.hidden or own.network.states > _SHORT_ORDER:
+                continue
+            start = own._replace(starts=_moved(own.starts, self._objective, whole))
+            descent = self._runner(start, whole)
+            descent.advance(self._final_steps(whole, own.network, 30), 3, self._tick)
+            free = descent.size + sum(z.size for z in descent.starts)
+            errors = descent.errors.scores * ((rows + free) / max(rows - free, 1)) ** 0.5
+            starts = _moved(descent.starts, whole, self._objective)
+            if (found := Fitted(own.method, descent.best, starts, errors)).is_near(rival, share):
+                return found
+        return None
+
+    def _final_steps(self, whole: Objective, network: SmallNetwork, most: int) -> int:
+        return int(np.clip(0.15 * self._work / self._cost(whole, network), 3, most))
 
     def finish(self, fitted: Fitted, whole: Objective) -> tuple[Fitted, SmallNetwork]:
         """The candidate, and its network after further steps on `whole`, at rest and well scaled.
@@ -186,7 +234,7 @@ class Growth:
             committee = [own.best for own in (descent, *members) if own.score <= bar]
             taught = with_surrogates(whole, committee, self._data.inputs, self._rng)
             starts = [*descent.starts, np.zeros((len(taught.windows[-1].roles), n))]
-            student = Fitted("", descent.best, starts, fitted.error)
+            student = Fitted("", descent.best, starts)
             descent = self._runner(student, taught).advance(40, 10, self._tick)
         if k:
             plain = smallest_near([own for own in self.fitted if not own.network.hidden], _GAIN)
@@ -200,21 +248,19 @@ class Growth:
                 other = smallest_near(self.fitted, _GAIN)
                 if not error <= min(plain.error, 2 * other.error):
                     return self.finish(other, whole)
-                descent, fitted = repaired, fitted._replace(error=error)
+                descent, fitted = repaired, fitted._replace(errors=error)
         network = self._at_rest(descent.best)
+        if network.radius > 2 - self._neutral:
+            # An integrator rests anywhere, so it starts where the first series did.
+            network = network._replace(start=_by_row(whole, descent.starts)[0])
         if n > _DENSE_STATES:  # A modal core keeps its zeros.
             return fitted, network
         return fitted, well_scaled(network, *descent.objective.visited(descent.errors))
 
     def _refit(self, fitted: Fitted, whole: Objective) -> Descent:
         """A few steps on `whole`, or none if they end worse than the network's validation."""
-        pairs = zip(self._objective.windows, fitted.starts, strict=True)
-        known = {
-            row: z for own, zs in pairs for row, z in zip(own.firsts or (-1,), zs, strict=True)
-        }
-        starts = [np.array([known[row] for row in own.firsts or (-1,)]) for own in whole.windows]
-        start = fitted._replace(starts=starts)
-        steps = int(np.clip(0.15 * self._work / self._cost(whole, fitted.network), 3, 10))
+        start = fitted._replace(starts=_moved(fitted.starts, self._objective, whole))
+        steps = self._final_steps(whole, fitted.network, 10)
         descent = self._runner(start, whole).advance(steps, 5, self._tick)
         sound = descent.score <= 2 * fitted.error + NEGLIGIBLE
         if sound and self._is_tame(descent.best, descent.starts, whole):
@@ -241,7 +287,7 @@ class Growth:
             return descent, 0
         objective = with_restarts(descent.objective, self._data, self._rest)
         start = np.tile(self._at_rest(descent.best).start, (len(objective.windows[-1].roles), 1))
-        fitted = Fitted("", descent.best, [*descent.starts, start], descent.score)
+        fitted = Fitted("", descent.best, [*descent.starts, start])
         other = self._runner(fitted, objective).advance(40, 10, self._tick)
         tame = self._is_tame(other.best, other.starts, objective)
         better = tame and math.hypot(other.score, gap(other)) < math.hypot(descent.score, before)
@@ -275,7 +321,7 @@ class Growth:
         network, starts, _ = self._prepared(fitted, self._objective)
         starts = [np.pad(z, ((0, 0), (0, states - network.states))) for z in starts]
         grown = [network.grown(states, hidden, self._rng) for _ in range(min(count, 2))]
-        found = [Fitted(fitted.method, own, starts, fitted.error) for own in grown]
+        found = [Fitted(fitted.method, own, starts, fitted.errors) for own in grown]
         if count > 2:
             fresh = random_network(
                 states, network.inputs, hidden, len(network.readout), jnp.tanh, self._rng
@@ -341,7 +387,7 @@ class Growth:
             descent.advance(15, 5, self._tick)
             self._spent += descent.steps * self._cost(objective, network)
             network, before = descent.best, whole.states_before(descent.starts, descent.errors)
-        return Fitted(start.method, network, [z[:, 0] for z in before], math.nan)
+        return Fitted(start.method, network, [z[:, 0] for z in before])
 
     @staticmethod
     def _cost(objective: Objective, network: SmallNetwork) -> float:
@@ -354,9 +400,23 @@ class Growth:
 
 
 def smallest_near(fitted: list[Fitted], share: float) -> Fitted:
-    """The one of fewest states, and then neurons, within this share of the least error."""
-    limit = (1 + share) * min(map(_error, fitted)) + NEGLIGIBLE
-    return min((own for own in fitted if own.error <= limit), key=lambda own: own.size)
+    """The one of fewest states, and then neurons, within this share of the best in each output."""
+    best = min(fitted, key=_error)
+    return min((own for own in fitted if own.is_near(best, share)), key=lambda own: own.size)
+
+
+def _by_row(objective: Objective, starts: list[np.ndarray]) -> dict[int, np.ndarray]:
+    """Each window's initial state, by the row at which it begins; the run at rest has -1."""
+    pairs = zip(objective.windows, starts, strict=False)
+    return {row: z for own, zs in pairs for row, z in zip(own.firsts or (-1,), zs, strict=True)}
+
+
+def _moved(starts: list[np.ndarray], source: Objective, target: Objective) -> list[np.ndarray]:
+    """The initial states for other windows of the same rows; zero where none began."""
+    known, zero = _by_row(source, starts), np.zeros(starts[0].shape[1])
+    return [
+        np.array([known.get(row, zero) for row in own.firsts or (-1,)]) for own in target.windows
+    ]
 
 
 def _suited(objective: Objective, network: SmallNetwork) -> Objective:

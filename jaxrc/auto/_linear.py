@@ -14,7 +14,7 @@ from ..families import LinearSystem
 from ..reduction import balanced_truncation, realize
 from ..refinement import SmallNetwork, on_host
 
-_MOST_ROWS, _ROWS_PER_COLUMN = 16_384, 4
+_MOST_ROWS, _ROWS_PER_COLUMN, _FEWEST_SCORED = 16_384, 4, 50
 _LAGS, _MOST_ARX_STATES, _MOST_TAPS = (1, 2, 3, 4, 6, 8, 16, 32), 96, 600
 _PENALTY, _WORST_CONDITION = 1e-3, 1e4
 
@@ -39,9 +39,7 @@ def linear_starts(data: Dataset, most: int, score: Score) -> list[tuple[str, Sma
             system = LinearSystem(A, B, best.readout[:, :n])
             truncated = balanced_truncation(system, min(most, n)).model
             starts.append(("ARX, truncated", _as_network(truncated), True))
-    taps = min(_MOST_TAPS // inputs, data.used.sum() // (2 * _ROWS_PER_COLUMN * inputs))
-    taps = max(min(taps, data.lengths.max() // 4), 1)
-    if (weights := _regress(data, 0, taps)) is not None:
+    if (weights := _regress(data, 0, taps := _taps(data))) is not None:
         # A response that ends in zeros has a stable realization.
         response = np.pad(
             weights[:-1].reshape(taps, inputs, outputs).mT,
@@ -55,6 +53,24 @@ def linear_starts(data: Dataset, most: int, score: Score) -> list[tuple[str, Sma
     # Rows may be too few for any of those, but not for a refinement with weight decay.
     slight = np.column_stack([[0.5], np.full((1, inputs), 0.1), [0]])
     return starts or [("first order", _linear(slight, np.full((outputs, 2), 0.1)), True)]
+
+
+def fir_errors(data: Dataset, held: np.ndarray) -> tuple[Float[np.ndarray, " outputs"], int]:
+    """The whole FIR model's NRMSEs on the `held` rows, and the lag at which its response rises."""
+    taps, outputs = _taps(training := data.only(~held)), data.targets.shape[1]
+    rows = np.flatnonzero(held & data.used & (data.positions >= taps - 1))[:_MOST_ROWS]
+    if len(rows) < _FEWEST_SCORED or (weights := _regress(training, 0, taps)) is None:
+        return np.full(outputs, np.inf), 0
+    lagged = data.inputs[rows[:, None] - np.arange(taps)].reshape(len(rows), -1)
+    misses = lagged @ weights[:-1] + weights[-1] - data.targets[rows]
+    energy = np.cumsum(np.sum(weights[:-1].reshape(taps, -1) ** 2, 1))
+    return np.sqrt(np.mean(misses**2, 0)), int(np.argmax(energy >= 0.05 * energy[-1]))
+
+
+def _taps(data: Dataset) -> int:
+    inputs = data.inputs.shape[1]
+    taps = min(_MOST_TAPS // inputs, data.used.sum() // (2 * _ROWS_PER_COLUMN * inputs))
+    return int(max(min(taps, data.lengths.max() // 4), 1))
 
 
 def modal(network: SmallNetwork) -> tuple[np.ndarray, np.ndarray] | None:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._candidates import Candidate, Candidates
-from .._checks import as_dtype, as_key, as_size, require_host, shape_series
+from .._checks import as_dtype, as_key, as_size, require_host, shape_series, warn
 from .._frames import Schema
 from .._padding import to_device
 from .._progress import progress
@@ -28,7 +28,7 @@ from ..reduction import cost_of, reduce, small_network
 from ..refinement import REST_STEPS, Errors, Objective, resting_input, resting_state
 from ..search import Selection
 from ._growth import NEGLIGIBLE, Fitted, Growth, smallest_near
-from ._linear import linear_starts
+from ._linear import fir_errors, linear_starts
 from ._reservoirs import Fitter, Pair, driven, fed_back
 
 _MOST_STATES, _FEWEST_ROWS = 48, 20
@@ -93,18 +93,37 @@ def simulator(
         allowed = [pair for pair in large if most is None or (pair[0].states or 0) <= most]
         # A reservoir is far larger, and the best of hundreds on those rows, so it must win clearly.
         least = min((row.error for row, _ in allowed), default=np.inf)
-        if growth.best.error <= (1 + close) ** 3 * least + NEGLIGIBLE:
-            chosen, network = growth.finish(smallest_near(growth.fitted, close), record.whole())
+        small = growth.best.error <= (1 + close) ** 3 * least + NEGLIGIBLE
+        chosen, whole = smallest_near(growth.fitted, close), record.whole()
+        if chosen.network.hidden or not small:
+            rival = growth.best if small else chosen._replace(errors=least)
+            if linear := growth.linear_on_all_rows(whole, rival, _CLOSE):
+                chosen, small, baseline = linear, True, min(baseline, linear.error)
+        if small:
+            chosen, network = growth.finish(chosen, whole)
             row, network = _row(chosen), network.rescaled(*record.units)
             parts = network.as_esn(record.dtype), network.as_readout(0, record.dtype)
             model = Model(record.scaling, *parts, to_device(np.int32(Status.SUCCESS)))
         else:
             row, fitter = min(allowed, key=lambda pair: pair[0].error)
             model = record.in_units(fitter(record.pair(np.ones_like(record.held))))
+    _warn_if_beaten(record, row.error)
     names = {"input_names": record.schema.inputs, "output_names": record.schema.outputs}
     model = Model(model.scaling, model.reservoir, model.readout, model.status, **names)
     settings = {"method": row.method, "states": row.states, "neurons": row.neurons}
     return Selection(model, row.error, baseline, settings, Candidates(rows))
+
+
+def _warn_if_beaten(record: "_Record", error: float) -> None:
+    errors, delay = fir_errors(record.data, record.held)
+    if 2 * errors.mean() + _CLOSE < error:
+        warn(
+            f"The simulator's error is {error:.3g}, and that of a long FIR model "
+            f"{errors.mean():.3g}: the plant needs more states than `states`, `budget` or the "
+            f"limit of {_MOST_STATES} allow."
+            + f" It has about {delay} rows of dead time, each of which costs a state, so delay the "
+            "inputs by that much first." * (delay > 1)
+        )
 
 
 def _row(fitted: Fitted) -> Candidate:

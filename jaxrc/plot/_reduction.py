@@ -183,6 +183,9 @@ def _size(model: AbstractSystem, size: str) -> int:
 def error_against_cost(source: Any, *, ax: Axes | None = None) -> Axes:
     """Every candidate of a search, with a line through those that no cheaper one beats.
 
+    An error pools all outputs. The choice looks at each, so it may pass over a cheap candidate that
+    looks good here.
+
     Args:
         source: A `Reduction` from `reduce`, or the `Selection` of `auto.simulator`.
         ax: Where to draw; `None` makes a figure.

@@ -63,9 +63,14 @@ class Errors(NamedTuple):
     """Mean squares, which are infinite for a run that diverges, and zero without rows."""
 
     @property
+    def scores(self) -> Float[np.ndarray, " outputs"]:
+        """The NRMSEs of the held-out rows. To beat those of the fitted ones would be luck."""
+        return np.sqrt(np.maximum(self.held_out, self.fitted))
+
+    @property
     def score(self) -> float:
-        """The mean NRMSE of the held-out rows. To beat that of the fitted ones would be luck."""
-        return float(np.sqrt(np.maximum(self.held_out, self.fitted)).mean())
+        """Their mean."""
+        return float(self.scores.mean())
 
     @property
     def correlation_time(self) -> float:

@@ -56,6 +56,42 @@ def test_a_resonance_with_offsets_from_experiments_that_start_anywhere(dtype, tm
 def test_an_integrator():
     found = simulator(INPUTS, noisy(filtered([0.1], [1, 0.8], INPUTS), 0.005), states=2, budget=4)
     assert error(found.model, FRESH, filtered([0.1], [1, 0.8], FRESH)) < 0.05
+    assert jaxrc.metrics.nrmse(found.model(INPUTS), filtered([0.1], [1, 0.8], INPUTS)) < 0.01
+
+
+def test_an_unpredictable_output_does_not_hide_the_loss_on_another():
+    def plant(u):
+        slow, fast = 0.95 * np.exp([0.45j, -0.45j]), 0.9 * np.exp([2.1j, -2.1j])
+        return filtered([0.2], slow, u) + filtered([0.08], fast, u)
+
+    noise = np.random.default_rng(1).normal(size=(1500, 2))
+    targets = np.hstack([plant(INPUTS), 0 * INPUTS]) + [0.01, 1] * noise
+    model = simulator(INPUTS, targets, states=4, budget=8).model
+    assert jaxrc.metrics.nrmse(model(FRESH)[100:, :1], plant(FRESH)[100:]) < 0.01
+
+
+def test_dead_time_gets_its_states_or_a_warning():
+    def plant(u):
+        return filtered([0] * 10 + [0.2], [0.8], u)
+
+    targets = plant(INPUTS) + 0.003 * np.random.default_rng(1).normal(size=INPUTS.shape)
+    model = simulator(INPUTS, targets, states=12, budget=6).model
+    assert jaxrc.metrics.nrmse(model(FRESH)[100:], plant(FRESH)[100:]) < 0.01
+    with pytest.warns(UserWarning, match="about 10 rows of dead time"):
+        simulator(INPUTS, targets, states=2, budget=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_step_test_whose_only_transient_is_held_out(seed):
+    def plant(u):
+        return filtered([0.005], [0.95, 0.9], u)
+
+    rng, step = np.random.default_rng(seed), 1.0 * (np.arange(500) >= 100)
+    stairs = np.repeat(rng.uniform(size=20), 100)
+    found = simulator(step, plant(step) + rng.normal(0, 0.005, 500))
+    assert found.settings["states"] == found.settings["neurons"] == 2
+    assert jaxrc.metrics.nrmse(found.model(stairs), plant(stairs)) < 0.01
 
 
 def test_a_nonlinear_plant_beats_the_linear_baseline_and_starts_at_rest():
