@@ -1,11 +1,13 @@
 """The state that measured outputs point to."""
 
+import itertools
+import warnings
 from typing import Any
 
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._checks import require_host, shape_series
 from .._memory import require_memory
@@ -28,18 +30,22 @@ from ._runs import in_sequence
 
 _SAMPLED_STEPS, _GUESSES, _ITERATIONS = 4096, 128, 20
 _SHARES = 0.5 ** np.arange(8)
+# Twice the logarithm of a Bayes factor of 150, which is very strong evidence.
+_DOUBT = 10
 
 
 def estimate_state(model: AbstractSystem, inputs: ArrayLike, outputs: ArrayLike) -> State:
     """The state after these rows that best explains the measured outputs, to pass to `run`.
 
     Gauss-Newton steps find the most probable state before the rows. The prior has the covariance
-    of the states that random inputs reach, and the noise level is the likeliest one.
+    of the states that random inputs reach, and is widened if the outputs clearly lie beyond it.
+    Each output has its own noise level, which is estimated too. Telling noise from an unusual state
+    takes more measured entries than there are states.
 
     Args:
         model: Any system whose state is of floats.
         inputs: One series `(time, channels)`. A few dozen rows are usually enough.
-        outputs: What was measured in the same rows, with NaN where missing.
+        outputs: What was measured in the same rows, with NaN in the entries that are missing.
 
     Examples:
         >>> import numpy as np, jaxrc
@@ -52,9 +58,12 @@ def estimate_state(model: AbstractSystem, inputs: ArrayLike, outputs: ArrayLike)
     require_host("estimate_state", "`run` on the inputs", model, inputs, outputs)
     dtype, size = system_dtype(model), model.state_size
     shape_series("outputs", outputs, model.output_size)
-    data = as_dataset(inputs, outputs, model.input_size, 0, dtype, schema_of(model), "outputs")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "A row that lacks any target")
+        data = as_dataset(inputs, outputs, model.input_size, 0, dtype, schema_of(model), "outputs")
     check_inputs(model, data.inputs)
-    if not data.used.any():
+    rows, columns = np.nonzero(~np.isnan(data.targets))
+    if not rows.size:
         raise ValueError("`outputs` holds NaN in every row, so it tells nothing of the state.")
     require_memory(
         8 * size * (4 * data.targets.size + 3 * _SAMPLED_STEPS + 4 * size),
@@ -64,24 +73,31 @@ def estimate_state(model: AbstractSystem, inputs: ArrayLike, outputs: ArrayLike)
     if not size:
         return model.init_state()
     guesses, factor, spread = _prior(model, data.inputs)
+    channels = np.unique(columns, return_inverse=True)[1]
 
-    def misses(predicted: Any) -> np.ndarray:
-        scaled = ((np.asarray(predicted, np.float64) - data.targets) / spread)[:, data.used]
-        return np.nan_to_num(scaled, nan=np.inf).reshape(len(scaled), -1).clip(-1e100, 1e100)
+    def misses(starts: Float[np.ndarray, "starts states"]) -> Float[np.ndarray, "starts entries"]:
+        predicted = np.asarray(_outputs(model, starts.astype(dtype), data.inputs), np.float64)
+        missed = (predicted - data.targets)[:, rows, columns]
+        return np.nan_to_num(missed, nan=np.inf).clip(-1e100, 1e100)
 
-    residuals = misses(_outputs(model, guesses.astype(dtype), data.inputs))
-    best, w = np.sum(residuals**2, 1).argmin(), np.zeros(size)
+    residuals, eps = misses(guesses), float(np.finfo(dtype).eps)
+    # An output's unit takes in its noise, which may far exceed what the model makes of it.
+    squares = np.median([np.bincount(channels, missed**2) for missed in residuals], 0)
+    units = np.sqrt(spread[columns] ** 2 + (squares / np.bincount(channels))[channels])
+    best, w = np.sum((residuals / units) ** 2, 1).argmin(), np.zeros(size)
     origin, residual = guesses[best], residuals[best]
     for _ in range(_ITERATIONS):
         slopes = np.asarray(_slopes(model, (origin + factor @ w).astype(dtype), data.inputs))
-        jacobian = (slopes / spread[:, None])[data.used].reshape(-1, size) @ factor
+        jacobian = slopes[rows, columns] @ factor
         if not np.isfinite(jacobian).all():
             raise ValueError("`model` has no finite outputs on these inputs: it diverges on them.")
-        target, noise = _most_probable(jacobian, jacobian @ w - residual, np.finfo(dtype).eps)
+        target, noises, ridge = _weighted(
+            jacobian, jacobian @ w - residual, channels, units, spread[columns], eps
+        )
         tried = w + _SHARES[:, None] * (target - w)
-        residuals = misses(_outputs(model, (origin + tried @ factor.T).astype(dtype), data.inputs))
-        losses = np.sum(residuals**2, 1) + noise * np.sum(tried**2, 1)
-        if not losses.min() < (1 - 1e-6) * (residual @ residual + noise * w @ w):
+        residuals = misses(origin + tried @ factor.T)
+        losses = np.sum((residuals / noises) ** 2, 1) + ridge * np.sum(tried**2, 1)
+        if not losses.min() < (1 - 1e-6) * (np.sum((residual / noises) ** 2) + ridge * w @ w):
             break
         w, residual = tried[losses.argmin()], residuals[losses.argmin()]
     return _state_after(model, to_device(origin + factor @ w, dtype), data.inputs)
@@ -109,16 +125,57 @@ def _prior(model: AbstractSystem, inputs: np.ndarray) -> tuple[np.ndarray, np.nd
     return np.vstack([first, states[:: _SAMPLED_STEPS // _GUESSES][1:]]), factor, deviation(y)
 
 
-def _most_probable(design: np.ndarray, targets: np.ndarray, eps: Any) -> tuple[np.ndarray, float]:
-    """Standard normal weights of a linear model, and the variance of noise that is likeliest."""
+def _weighted(
+    design: Float[np.ndarray, "entries states"],
+    targets: Float[np.ndarray, " entries"],
+    channels: Int[np.ndarray, " entries"],
+    units: Float[np.ndarray, " entries"],
+    spread: Float[np.ndarray, " entries"],
+    eps: float,
+) -> tuple[Float[np.ndarray, " states"], Float[np.ndarray, " entries"], float]:
+    """`_most_probable` by iterative reweighting: weights, relative noise levels and the ridge."""
+    levels, rounds = np.ones(channels.max() + 1), itertools.count(1)
+    while True:
+        noises = units * np.sqrt(levels)[channels]
+        weights, ridge, leverage = _most_probable(
+            design / noises[:, None], targets / noises, np.max(spread / noises) ** 2
+        )
+        # MacKay's update: the squared residuals over the degrees of freedom that the fit leaves.
+        free = np.bincount(channels, 1 - leverage).clip(eps)
+        found = np.bincount(channels, ((design @ weights - targets) / units) ** 2) / free
+        logs = np.log((found / (found.max() or 1)).clip(eps))
+        # A level that rests on few degrees of freedom stays near the others.
+        logs = (free * logs + np.average(logs, weights=free)) / (free + 1)
+        before, levels = levels, np.exp(logs - logs.max())
+        if np.allclose(levels, before, rtol=0.05, atol=0) or next(rounds) == _ITERATIONS:
+            return weights, noises, ridge
+
+
+def _most_probable(
+    design: Float[np.ndarray, "entries states"],
+    targets: Float[np.ndarray, " entries"],
+    signal: float,
+) -> tuple[Float[np.ndarray, " states"], float, Float[np.ndarray, " entries"]]:
+    """A linear model's weights, the ridge with the most evidence, and each entry's leverage.
+
+    The weights are standard normal, and the noise's variance is below `signal`, unless there is
+    very strong evidence for a wider prior or for more noise.
+    """
     left, values, right = np.linalg.svd(design, full_matrices=False)
     along = left.T @ targets
     beside, spare = np.sum((targets - left @ along) ** 2), len(targets) - len(values)
-    noises = np.geomspace(float(eps) ** 2, 1e2, 100)
-    totals = values**2 + noises[:, None]
-    costs = np.sum(np.log(totals) + along**2 / totals, 1) + spare * np.log(noises) + beside / noises
-    noise = float(noises[costs.argmin()])
-    return right.T @ (along * values / (values**2 + noise)), noise
+    top = values[0] ** 2 or 1
+    ridges = np.geomspace(np.finfo(float).eps ** 2 * top, 100 * max(top, np.mean(targets**2)), 400)
+    totals = values**2 + ridges[:, None]
+    misfit = np.sum(along**2 / totals, 1) + (beside / ridges if spare else 0)
+    widths = np.stack([np.ones_like(misfit), np.maximum(misfit / len(targets), 1)])
+    costs = np.sum(np.log(totals), 1) + spare * np.log(ridges)
+    costs = costs + len(targets) * np.log(widths) + misfit / widths
+    costs += _DOUBT * (widths > 1) + _DOUBT * (widths * ridges > signal)
+    # Where the data cannot tell noise from a wide prior, they are taken to be exact.
+    ridge = float(ridges[np.argmax(costs.min(0) < costs.min() + 1e-6)])
+    gains = values / (values**2 + ridge)
+    return right.T @ (along * gains), ridge, left**2 @ (values * gains)
 
 
 def _run(

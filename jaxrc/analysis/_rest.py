@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._checks import as_vector, is_traced
 from .._memory import require_memory
@@ -62,7 +62,7 @@ def rest_radius(system: AbstractSystem) -> Float[Array, ""]:
     start, step = at_rest(system)
     if not start.size:
         return jnp.zeros((), start.dtype)
-    x, found = equilibrium(start, step)
+    x, found = (_implicit if start.size <= DENSE_SIZE else equilibrium)(start, step)
     return jnp.where(found & _is_smooth(system, x), radius_of(Derivative(system, x)), jnp.nan)
 
 
@@ -72,6 +72,7 @@ def linearize(model: AbstractSystem, u: ArrayLike | None = None) -> LinearSystem
     Its input, state and output are deviations from their values there, and it reads the previous
     state, as the control libraries do. Of several equilibria it takes the one that the initial
     state leads to. If none is found, a direct call raises, and a traced one gives NaN.
+    Derivatives follow the equilibrium as it moves, and need one that is isolated.
 
     Args:
         model: Any system. A state of several arrays is flattened.
@@ -104,10 +105,25 @@ def linearize(model: AbstractSystem, u: ArrayLike | None = None) -> LinearSystem
 @program
 def _linearize(model: AbstractSystem, u: Array) -> tuple[LinearSystem, Array]:
     x, step = flatten(model, model.init_state(), u)
-    x, found = equilibrium(x, lambda x: step(x, u)[0]) if x.size else (x, jnp.array(True))
+    x, found = _implicit(x, lambda x: step(x, u)[0]) if x.size else (x, jnp.array(True))
     slopes = jax.tree.leaves(jax.jacfwd(step, (0, 1))(x, u))
-    A, B, C, D = (jnp.where(found, matrix, jnp.nan) for matrix in slopes)
+    # A factor of NaN, unlike a choice of it, reaches the derivatives too.
+    A, B, C, D = (matrix * jnp.where(found, 1, jnp.nan) for matrix in slopes)
     return assemble_linear(A, B, C, D, "previous"), found
+
+
+def _implicit(start: Vector, step: Callable[[Vector], Vector]) -> tuple[Vector, Bool[Array, ""]]:
+    """`equilibrium`, with its derivatives from the implicit function theorem."""
+
+    def solve(_: Any, x: Vector) -> tuple[Vector, Float[Array, ""]]:
+        x, found = equilibrium(x, step)
+        return x, found.astype(x.dtype)  # `custom_root` cannot differentiate past a boolean.
+
+    def solve_tangent(linear: Callable[[Vector], Vector], b: Vector) -> Vector:
+        return jnp.linalg.solve(jax.jacfwd(linear)(jnp.zeros_like(b)), b)
+
+    x, found = lax.custom_root(lambda x: step(x) - x, start, solve, solve_tangent, has_aux=True)
+    return x, found > 0
 
 
 def equilibrium(start: Vector, step: Callable[[Vector], Vector]) -> tuple[Vector, Array]:
