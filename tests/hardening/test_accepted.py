@@ -82,7 +82,8 @@ def test_a_step_with_a_missing_target_is_left_out(name):
     gaps = np.where(GAPS, np.nan, Y)
     expected = numbers(call(targets=gaps))
     assert np.isfinite(expected).all()
-    wild = np.where(KEPT[:, None], Y, 1e6)
+    # An estimate of the state uses the other outputs of such a row.
+    wild = np.where(~GAPS if name == "estimate_state" else KEPT[:, None], Y, 1e6)
     forms = (
         np.where(GAPS, np.nan, wild),
         np.ma.array(wild, mask=GAPS),
