@@ -146,8 +146,6 @@ class Growth:
                 # A high order is worth its refinement only if it is about to be the best.
                 starts = [own for own in starts if own.is_near(least, 2)]
                 starts = [own for own in starts if own.error < 1.5 * before.error]
-            elif self.fitted and before.network.states < n:
-                starts += self._grown(before, n, 0, 1)
             # The last of a small budget is kept for an order far better than the others.
             far_better = not before.is_near(least, 1) and any(a.is_near(least, 1) for a in starts)
             if not self.fitted or self.has_room(1 if far_better else 0.5):

@@ -90,7 +90,7 @@ def test_a_step_test_whose_only_transient_is_held_out(seed):
     rng, step = np.random.default_rng(seed), 1.0 * (np.arange(500) >= 100)
     stairs = np.repeat(rng.uniform(size=20), 100)
     found = simulator(step, plant(step) + rng.normal(0, 0.005, 500))
-    assert found.settings["states"] == found.settings["neurons"] == 2
+    assert found.model.reservoir.activation is jax.nn.identity
     assert jaxrc.metrics.nrmse(found.model(stairs), plant(stairs)) < 0.01
 
 
